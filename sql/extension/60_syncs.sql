@@ -126,6 +126,7 @@ BEGIN
     RAISE WARNING 'sync "%" has runs that were never delivered, and are dropped with it', name;
   END IF;
   DELETE FROM syncline.sync WHERE id = s.id;
+  PERFORM FROM syncline.rule WHERE sync_id = s.id FOR UPDATE;  -- waits out one that is running
   DELETE FROM syncline.rule_key WHERE rule_id IN (SELECT id FROM syncline.rule WHERE sync_id = s.id);
   DELETE FROM syncline.rule WHERE sync_id = s.id;
   DELETE FROM syncline.hand_watch WHERE sync_id = s.id;

@@ -6,7 +6,7 @@ DECLARE
 BEGIN
   PERFORM syncline._sync(s.name, need, lock => true)
   FROM syncline.rule r JOIN syncline.sync s ON s.id = r.sync_id WHERE r.name = _rule.name;
-  SELECT * INTO result FROM syncline.rule r WHERE r.name = _rule.name;
+  SELECT * INTO result FROM syncline.rule r WHERE r.name = _rule.name FOR UPDATE;
   IF NOT FOUND THEN
     PERFORM syncline._unknown('rule', name, ARRAY(SELECT r.name FROM syncline.rule r ORDER BY 1));
   END IF;
@@ -105,13 +105,12 @@ BEGIN
   RETURN CASE WHEN r.kind <> 'scan' THEN taken END;
 END $$;
 
--- Runs one rule that is due, and returns when the next is. One that fails does not hold up the others.
-CREATE FUNCTION syncline._run_due_rule(the_sync int) RETURNS timestamptz LANGUAGE plpgsql AS $$
+-- A rule that fails does not hold up the others. A helper process calls this without the sync's lock.
+CREATE FUNCTION syncline._run_due_rule(the_rule int) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   r syncline.rule;
 BEGIN
-  SELECT * INTO r FROM syncline.rule WHERE sync_id = the_sync AND enabled AND scheduled_at + every <= clock_timestamp()
-  ORDER BY scheduled_at + every LIMIT 1;
+  SELECT * INTO r FROM syncline.rule WHERE id = the_rule AND enabled AND scheduled_at + every <= clock_timestamp() FOR UPDATE;
   IF FOUND THEN
     BEGIN
       PERFORM syncline._run_rule(r, adhoc => false);
@@ -120,7 +119,6 @@ BEGIN
     END;
     UPDATE syncline.rule SET scheduled_at = clock_timestamp() WHERE id = r.id;
   END IF;
-  RETURN (SELECT coalesce(min(scheduled_at + every), 'infinity') FROM syncline.rule WHERE sync_id = the_sync AND enabled);
 END $$;
 
 -- Fills in the defaults of a rule's kind, and tries its query.

@@ -21,8 +21,7 @@ BEGIN
     RAISE 'the file would be incomplete: the brake holds % rows, and % are rejected', held, rejected USING ERRCODE = 'data_exception',
       DETAIL = coalesce((SELECT string_agg(format('Key "%s": %s.', key, problem_details[1]), E'\n') FROM (
         SELECT * FROM syncline.record WHERE sync_id = the_sync AND problem_kinds IS NOT NULL LIMIT 5) r), 'See syncline.status.'),
-      HINT = 'Approve or mend them (see syncline.problems), or give allow_partial => true. This error undoes what the export read: '
-             'if the views do not show the rows yet, call syncline.resync_all() and syncline.wait() first.';
+      HINT = 'Approve or mend them, or give allow_partial => true. syncline.status and syncline.problems show them once syncline.wait() returns.';
   ELSIF stale IS NOT NULL AND NOT allowed THEN
     RAISE 'the file might be incomplete: %', stale USING ERRCODE = 'data_exception';
   END IF;
@@ -108,8 +107,6 @@ BEGIN
     RAISE 'sync "%" is not running%', name, ': ' || blocked USING ERRCODE = 'object_not_in_prerequisite_state',
       HINT = 'Start it with syncline.start().';
   END IF;
-  -- The worker takes the sync up afresh, since this changes what it remembers of it.
-  UPDATE syncline.sync SET revision = revision + 1 WHERE id = s.id;
   RETURN QUERY SELECT * FROM syncline._export(s.id, coalesce(export."full", false), coalesce(allow_partial, false));
 END $$;
 COMMENT ON FUNCTION syncline.export IS 'Cuts the next run of a file sync, with every change committed so far. The worker delivers it after commit.';

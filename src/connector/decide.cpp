@@ -186,6 +186,7 @@ class Decider {
   }
 
   void clear_retired() {
+    if (definition_.writes_files) return;  // a file simply no longer has the column
     for (const std::string& name : remote_.retired(mapping_))
       if (!situation_.neighbours.vendor_lacks(name)) result_.fields[name] = nullptr;
   }

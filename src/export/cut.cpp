@@ -3,6 +3,7 @@
 #include "export/export.hpp"
 #include "pg/function.hpp"
 #include "pg/guard.hpp"
+#include "pg/mailbox.hpp"
 
 namespace syncline {
 namespace {
@@ -126,9 +127,7 @@ void catch_up(Sync& sync, RunCutter& cutter) {
       cutter.step([&] { take_backlog(sync, lane); });
   cutter.read_marked();
 
-  // A scan that the worker began may have passed changes that no trigger saw, or have older rows in its
-  // spool.
-  sync.sweep.reset();
+  // A scan that the worker began may have passed changes that no trigger saw.
   pg::sql("SELECT syncline._join_scans($1::int)", {sync.id});
   for (sync.hints.scan = kAlways; sync.hints.scan != kNever;) cutter.step([&] { scan_slice(sync); });
   cutter.read_marked();
@@ -141,9 +140,13 @@ void catch_up(Sync& sync, RunCutter& cutter) {
   cutter.read_stage(Stage::ready);
 }
 
-void export_now(const pg::Row& arguments, const pg::Emit& emit) {
+// The caller holds the sync's lock.
+Run cut_run(int sync_id, bool full, bool allow_partial) {
+  const Time started = now();
+  // The worker takes the sync up afresh, since this changes what it remembers of it.
+  pg::sql("UPDATE syncline.sync SET revision = revision + 1 WHERE id = $1", {sync_id});
   Passes passes;
-  Sync sync(arguments[0].as<int>(), passes);
+  Sync sync(sync_id, passes);
   const SyncConfig config(sync.id);
   sync.name = config.name;
   sync.running = true;
@@ -151,22 +154,13 @@ void export_now(const pg::Row& arguments, const pg::Emit& emit) {
   open_sync(sync);
   bind_sync(sync);
   log_now();
-  const Run run = cut_run(sync, arguments[1].get<bool>(), arguments[2].get<bool>());
-  save_state(sync);
-  emit({run.number, run.added, run.changed, run.removed});
-}
 
-}  // namespace
-
-Run cut_run(Sync& sync, bool full, bool allow_partial) {
-  const Time started = now();
   RunCutter cutter(
       sync, pg::sql_value<int64_t>(
                 "SELECT coalesce(max(run), 0) + 1 FROM syncline.export_run WHERE sync_id = $1", {sync.id}));
   // Locks its tables first: to an older snapshot, one that has been truncated and reloaded looks empty.
   sync.binding->source.try_reading();
   pg::with_one_snapshot([&] { catch_up(sync, cutter); });
-
   const auto omitted =
       pg::sql_value<int64_t>("SELECT syncline._omitted_rows($1::int, $2)", {sync.id, allow_partial});
   Run run = cutter.run;
@@ -176,7 +170,35 @@ Run cut_run(Sync& sync, bool full, bool allow_partial) {
     run.changed = 0;
   }
   render_run(sync, run, full, omitted, started);
+  save_state(sync);
   return run;
+}
+
+void export_now(const pg::Row& arguments, const pg::Emit& emit) try {
+  const Run run = cut_run(arguments[0].as<int>(), arguments[1].get<bool>(), arguments[2].get<bool>());
+  emit({run.number, run.added, run.changed, run.removed});
+} catch (const Error& error) {
+  // The rollback forgets which rows made the file incomplete, and no trigger may have told the worker of
+  // them.
+  if (error.code == "22000") pg::post({.rescan_sync = arguments[0].as<int>()});
+  throw;
+}
+
+}  // namespace
+
+void cut_for_worker(const Texts& job, const pg::Send& /*send*/) {
+  const int sync_id = std::stoi(job.at(1).value_or(""));
+  pg::transaction("exporting", [&] {
+    pg::lock_sync(sync_id);
+    // Anything that was done to the sync since the worker asked makes it think again.
+    if (!pg::sql_value<bool>(
+            "SELECT EXISTS (SELECT FROM syncline.sync WHERE id = $1 AND running AND revision = $2::int)",
+            {sync_id, job.at(2)}))
+      return;
+    cut_run(sync_id, false, SyncConfig(sync_id).schedule.allow_partial);
+    pg::sql("UPDATE syncline.sync_state SET cut_at = $2 WHERE sync_id = $1", {sync_id, now()});
+    pg::commit_durably();
+  });
 }
 
 SYNCLINE_FUNCTION(export_now)

@@ -1,4 +1,4 @@
-// The worker's part in files: cutting scheduled runs, and delivering runs one at a time, in order.
+// The worker's part in files: scheduling runs, and delivering runs one at a time, in order.
 #include <unistd.h>
 
 #include "export/export.hpp"
@@ -26,6 +26,12 @@ File content_of(int sync_id, int64_t run) {
 }  // namespace
 
 void cut_on_schedule(Sync& sync) {
+  if (sync.cut_aside) {
+    sync.cut_aside->take();
+    if (sync.cut_aside->done()) sync.cut_aside.reset();
+    sync.hints.cut = kAlways;
+    return;
+  }
   const ExportSchedule& schedule = sync.binding->config.schedule;
   const bool scheduled = schedule.every || schedule.daily_at;
   if (!scheduled || !sync.state.cut_at) sync.state.cut_at = scheduled ? std::optional(now()) : std::nullopt;
@@ -34,11 +40,9 @@ void cut_on_schedule(Sync& sync) {
                      {sync.id, sync.state.cut_at, schedule.every, schedule.daily_at, schedule.retention})
                  .at(0),
              due, sync.hints.cut);
-  if (!due) return;
-  bind_sync(sync);
-  cut_run(sync, false, schedule.allow_partial);
-  sync.state.cut_at = now();
-  sync.hints = {};
+  if (due)
+    sync.cut_aside.emplace(
+        Texts{"cut", std::to_string(sync.id), std::to_string(sync.binding->config.revision)});
 }
 
 void deliver_run(Sync& sync) {

@@ -13,8 +13,9 @@ struct Run {
   int64_t removed = 0;
 };
 
-// cut.cpp. The caller holds the sync's lock, and has just bound it.
-Run cut_run(Sync& sync, bool full, bool allow_partial);
+// cut.cpp. A scheduled run, in a helper process.
+void cut_for_worker(const Texts& job, const pg::Send& send);
+
 // render.cpp. Turns a run's rows into the bytes of its file, and reports on it.
 void render_run(const Sync& sync, const Run& run, bool full, int64_t omitted, Time started);
 

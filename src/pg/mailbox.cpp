@@ -129,6 +129,7 @@ void post(const Mail& mail) noexcept {
     slot->mail.work |= mail.work;
     slot->mail.ticket = std::max(slot->mail.ticket, mail.ticket);
     if (mail.check_destination != 0) slot->mail.check_destination = mail.check_destination;
+    if (mail.rescan_sync != 0) slot->mail.rescan_sync = mail.rescan_sync;
     // Only the first writer since the worker last looked pays for the signal.
     if (!slot->unread) wake = slot->worker != nullptr ? slot->worker : shared->launcher;
     slot->unread = true;

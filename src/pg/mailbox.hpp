@@ -28,6 +28,7 @@ struct Mail {
   uint64_t ticket = 0;    // the latest one taken, by a session that waits for a full pass of the log
   bool work = false;      // a session has queued work outside the log
   int check_destination = 0;
+  int rescan_sync = 0;  // for a session that is about to roll back
 };
 
 enum class WorkerState { not_preloaded, starting, running, no_slot };

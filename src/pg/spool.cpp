@@ -1,11 +1,10 @@
 #include "pg/spool.hpp"
 
+#include "base/lines.hpp"
 #include "pg/datum.hpp"
 
 namespace syncline::pg {
 namespace {
-
-constexpr int32_t kNull = -1;
 
 void close_file(BufFile* file) noexcept {
   try {
@@ -33,15 +32,10 @@ bool Spool::get(void* bytes, size_t length) {
 
 void Spool::write(const Texts& row) {
   std::string bytes;
-  const auto add_length = [&](int32_t length) {
-    bytes.append(reinterpret_cast<const char*>(&length), sizeof length);
-  };
-  add_length(static_cast<int32_t>(row.size()));
-  for (const Text& text : row) {
-    add_length(text ? static_cast<int32_t>(text->size()) : kNull);
-    if (text) bytes += *text;
-  }
-  put(bytes.data(), bytes.size());
+  pack(row, bytes);
+  const size_t length = bytes.size();
+  put(&length, sizeof length);
+  put(bytes.data(), length);
 }
 
 void Spool::rewind() {
@@ -50,13 +44,12 @@ void Spool::rewind() {
 }
 
 std::optional<Texts> Spool::read() {
-  int32_t length = 0;
+  size_t length = 0;
   if (!get(&length, sizeof length)) return std::nullopt;
-  Texts row(length);
-  for (Text& text : row)
-    if (!get(&length, sizeof length) || (length != kNull && !get(text.emplace(length, '\0').data(), length)))
-      throw Error(sqlstate::kInternal, "a temporary file ended early");
-  return row;
+  std::string bytes(length, '\0');
+  if (!get(bytes.data(), length)) throw Error(sqlstate::kInternal, "a temporary file ended early");
+  std::string_view rest = bytes;
+  return unpack_line(rest);
 }
 
 }  // namespace syncline::pg

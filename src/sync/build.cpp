@@ -7,9 +7,11 @@ namespace {
 constexpr Duration kNeighbourDelay = 25ms;
 constexpr size_t kProbeCandidates = 100;
 constexpr Duration kLongestFill = 5s;
+constexpr size_t kKeysPerScan = 4096;
 
 Reading from_spooled(const std::string& text) {
   const Json parts = parse_json(text);
+  if (parts.is_string()) return {.error = parts.get<std::string>()};
   Reading reading{.rows = parts.at(0)};
   for (size_t i = 1; i < parts.size(); ++i)
     reading.values.push_back(parts[i].is_null() ? Text() : parts[i].get<std::string>());
@@ -83,9 +85,36 @@ int allowance(Sync& sync, Lane lane) {
              : 0;
 }
 
+bool must_read_aside(Sync& sync) { return sync.cutter == nullptr && !sync.binding->source.probes(); }
+
+// These may go out at once, unless older ones are waiting their turn.
+void evaluate_unread(Sync& sync, Store& store, Lane lane, std::vector<Record>& records) {
+  const bool others_wait = sync.hints.ready[lane] <= now() ||
+                           (lane == Lane::bulk && (sync.hints.ready.live <= now() || batch_size(sync) > 1));
+  if (!records.empty()) evaluate_all(sync, store, records, others_wait ? 0 : allowance(sync, lane));
+}
+
+// A key that was marked again meanwhile still gets its reading, or a busy row would never be sent.
+void take_keys_aside(Sync& sync, Store& store, Lane lane, KeysAside& aside) {
+  std::vector<Record> records;
+  std::vector<std::pair<std::string, Mark>> again;
+  for (const Swept& row : aside.take()) {
+    std::optional<Record> record = store.find(row.key);
+    if (!record || record->stage != Stage::unread || record->spooled || record->checked_at >= aside.began)
+      continue;
+    record->spooled = spooled_text(row.reading);
+    records.push_back(std::move(*record));
+    if (const std::optional<Mark>& mark = aside.keys.at(row.key)) again.emplace_back(row.key, *mark);
+    if (sync.sweep_aside) sync.sweep_aside->touched.insert(row.key);
+  }
+  evaluate_unread(sync, store, lane, records);
+  for (const auto& [key, mark] : again) sync.mark(store, key, mark);
+}
+
 }  // namespace
 
 std::string spooled_text(const Reading& reading) {
+  if (reading.error) return dump(*reading.error);
   Json parts = Json::array({reading.rows});
   for (const Text& value : reading.values) parts.push_back(value ? Json(*value) : Json());
   return dump(parts);
@@ -159,6 +188,13 @@ void evaluate(Sync& sync, Store& store, Record& record, const Reading& reading, 
 
 void evaluate_all(Sync& sync, Store& store, std::vector<Record>& records, int budget) {
   const Time started = now();
+  if (must_read_aside(sync))
+    std::erase_if(records, [&](Record& record) {
+      if (record.spooled) return false;
+      record.queue(Stage::unread, record.due_at);
+      store.save(record);
+      return true;
+    });
   Names keys;
   for (const Record& record : records)
     if (!record.spooled) keys.push_back(record.key);
@@ -169,19 +205,29 @@ void evaluate_all(Sync& sync, Store& store, std::vector<Record>& records, int bu
     evaluate(sync, store, record, record.spooled ? from_spooled(*record.spooled) : *next++, &claimer);
   claimer.finish();
   store.tell_neighbours(*sync.binding->definition);
-  if (sync.binding->source.probes()) sync.build_slice.pace(records.size() >= sync.build_slice.size, started);
+  sync.build_slice.pace(records.size() >= sync.build_slice.size, started);
 }
 
 void read_marked(Sync& sync, Lane lane) {
   Store store = sync.store();
-  // Without probes a slice costs a scan however small it is.
-  const size_t limit = sync.binding->source.probes() ? sync.build_slice.size : 4096;
-  std::vector<Record> records = store.in_stage(Stage::unread, lane, limit, sync.hints.unread_head[lane]);
-  sync.hints.unread[lane] = records.size() == limit;
-  // These may go out at once, unless older ones are waiting their turn.
-  const bool others_wait = sync.hints.ready[lane] <= now() ||
-                           (lane == Lane::bulk && (sync.hints.ready.live <= now() || batch_size(sync) > 1));
-  if (!records.empty()) evaluate_all(sync, store, records, others_wait ? 0 : allowance(sync, lane));
+  std::optional<KeysAside>& aside = sync.keys_aside[lane];
+  if (aside) {
+    take_keys_aside(sync, store, lane, *aside);
+    if (aside->helper.done()) aside.reset();
+    sync.hints.unread[lane] = true;
+    return;
+  }
+  std::vector<Record> records =
+      store.in_stage(Stage::unread, lane, sync.build_slice.size, sync.hints.unread_head[lane]);
+  sync.hints.unread[lane] = records.size() == sync.build_slice.size;
+  if (must_read_aside(sync) &&
+      std::erase_if(records, [](const Record& record) { return !record.spooled; }) > 0) {
+    Names keys;
+    for (const Record& record : store.in_stage(Stage::unread, lane, kKeysPerScan))
+      if (!record.spooled) keys.push_back(record.key);
+    aside.emplace(sync.id, keys);
+  }
+  evaluate_unread(sync, store, lane, records);
 }
 
 void send_ready(Sync& sync, Lane lane) {
@@ -197,7 +243,7 @@ void send_ready(Sync& sync, Lane lane) {
                               }));
   // Bulk work that is still being read will soon fill a batch that would go half empty now.
   const bool more_is_coming = lane == Lane::bulk &&
-                              (sync.hints.unread.bulk || sync.hints.backlog.bulk || sync.sweep) &&
+                              (sync.hints.unread.bulk || sync.hints.backlog.bulk || sync.is_rescanning()) &&
                               time < sync.full_batch_at + kLongestFill;
   if (more_is_coming) due -= due % batch;
   if (due > 0 || records.empty()) sync.full_batch_at = time;

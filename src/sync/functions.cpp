@@ -31,13 +31,15 @@ pg::Value install(const pg::Row& arguments) try {
       throw invalid("options.only_keys has " + quote(key), "Write it as " + quote(canonical) + ".");
   // Under the worker's rules, so that a missing grant or an unqualified name fails here and not there.
   Text cursor;
-  if (binding.source.probes() && binding.source.has_pages())
+  if (binding.source.has_pages())
     binding.source.read_page(cursor, 10, [](const std::string&, pg::TextRow) {});
   binding.source.try_reading();
   if (!binding.source.probes())
     pg::notice("one key of " + binding.config.source_name +
-               " cannot be read by index, so every reading scans it and holds up the worker; if it is large, "
+               " cannot be read by index, so every reading scans it; if it is large, "
                "index the columns that its tables are joined on");
+  for (const std::string& scanned : binding.source.probes() ? Names() : binding.source.rescanned_tables())
+    pg::notice("for each row, a subquery scans all of " + scanned + "; index the columns that it compares");
   return binding.mapping.custom_names();
 } catch (Error& error) {
   if ((error.code == sqlstate::kUndefinedTable || error.code == "42883") &&

@@ -29,7 +29,7 @@ void check_lineage(Sync& sync, const SyncConfig& config) {
     if (state.environment) pg::sql("SELECT syncline._forget_records($1::int)", {sync.id});
     state = {.sync_id = sync.id};
     ++sync.lineage;
-    sync.sweep.reset();
+    sync.stop_readings();
     request_scan(sync, {now(), Lane::bulk, "first load"});
   } else if (state.home != config.home || state.timeline != timeline) {
     const bool reads_back = sync.want_drift(now(), true);
@@ -76,7 +76,7 @@ void bind_sync(Sync& sync) {
         "UPDATE syncline.record SET spooled = NULL WHERE sync_id = $1 AND stage IS NOT NULL AND spooled IS "
         "NOT NULL",
         {sync.id});
-    sync.sweep.reset();
+    sync.stop_readings();
     request_scan(sync, {now(), Lane::bulk, "a change to the sync, its view or its tables"});
   }
   sync.state.fingerprint = fingerprint;

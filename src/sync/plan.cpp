@@ -1,4 +1,6 @@
 // The dry run: the worker's own assessment of each key, made in the caller's transaction and only reported.
+#include <unordered_set>
+
 #include "pg/function.hpp"
 #include "pg/guard.hpp"
 #include "sync/binding.hpp"

@@ -32,17 +32,28 @@ void compare(Sync& sync, Store& store, Scan& scan, const Swept& swept) {
     return;
   }
   ++scan.found;
-  if (swept.spooled && sync.sweep->is_touched(swept.key)) return sync.mark(store, swept.key, scan.mark);
+  if (sync.sweep_aside && sync.sweep_aside->touched.contains(swept.key))
+    return sync.mark(store, swept.key, scan.mark);
 
   Record record = store.find_or_new(swept.key);
   record.mark(scan.mark);
   record.spooled =
-      swept.spooled && !sync.binding->source.probes() ? Text(spooled_text(swept.reading)) : Text();
+      sync.sweep_aside && !sync.binding->source.probes() ? Text(spooled_text(swept.reading)) : Text();
   if (record.stage == Stage::in_flight) {
     record.source_hash = binding.digest(swept.reading);
     return store.save(record);
   }
   evaluate(sync, store, record, swept.reading, nullptr);
+}
+
+void begin(Sync& sync, const Scan& scan) {
+  const Sweep::Yield yield = scan.mark.ask == Ask::nothing ? Sweep::Yield::changed : Sweep::Yield::all;
+  sync.stop_rescan();
+  sync.binding->source.replan();
+  if (sync.cutter != nullptr || sync.binding->source.has_pages())
+    sync.sweep.emplace(sync.id, scan.position, yield);
+  else
+    sync.sweep_aside.emplace(sync.id, yield);
 }
 
 }  // namespace
@@ -75,36 +86,58 @@ void scan_slice(Sync& sync) {
     pg::unpack(rows[0], scan.rule_id, scan.mark.stamp, scan.mark.ask, scan.mark.cause, scan.not_before,
                scan.position.in_stored_keys, scan.position.cursor, scan.budget, scan.found, began);
   sync.hints.scan = rows.empty() ? kNever : scan.not_before;
-  if (rows.empty() || (scan.not_before > started && sync.cutter == nullptr)) return;
+  if (rows.empty() || (scan.not_before > started && sync.cutter == nullptr)) return sync.stop_rescan();
   const Time began_at = began.value_or(started);
 
-  if (!sync.sweep || !began || sync.sweep_rule != scan.rule_id)
-    sync.sweep.emplace(sync.id, scan.position,
-                       scan.mark.ask == Ask::nothing ? Sweep::Yield::changed : Sweep::Yield::all);
+  // The planner can change its mind about a source whose tables have grown.
+  const bool has_lost_pages = sync.sweep && sync.cutter == nullptr && !sync.binding->source.has_pages();
+  if (!sync.is_rescanning() || !began || sync.sweep_rule != scan.rule_id || has_lost_pages) begin(sync, scan);
   sync.sweep_rule = scan.rule_id;
   const std::vector<Swept> slice =
-      sync.sweep->next(*sync.binding, sync.scan_slice.size, sync.cutter != nullptr);
+      sync.sweep ? sync.sweep->next(*sync.binding, sync.scan_slice.size, sync.cutter != nullptr)
+                 : sync.sweep_aside.value().take();
   Store store = sync.store();
   for (const Swept& swept : slice) compare(sync, store, scan, swept);
   store.tell_neighbours(*sync.binding->definition);
-  sync.scan_slice.pace(true, started);
+  if (sync.sweep) sync.scan_slice.pace(true, started);
 
-  const Sweep::Position position = sync.sweep->position();
+  const Sweep::Position position = sync.sweep ? sync.sweep->position() : Sweep::Position();
   pg::sql(
       "UPDATE syncline.scan SET (began_at, in_stored_keys, cursor, found) = ($3, $4, $5, $6) WHERE sync_id = "
       "$1 AND rule_id = $2",
       {sync.id, scan.rule_id, began_at, position.in_stored_keys, position.cursor, scan.found});
-  if (!sync.sweep->done()) return;
+  if (!(sync.sweep ? sync.sweep->done() : sync.sweep_aside->helper.done())) return;
   // Resting as long as it ran keeps a source that is always changing from taking all of the worker's time.
   pg::sql("SELECT syncline._end_scan($1::int, $2::int, $3)",
           {sync.id, scan.rule_id, now() + std::min<Duration>(now() - began_at, kLongestRest)});
   if (!scan.budget || scan.found < *scan.budget) sync.state.scanned_at = began_at;
-  sync.sweep.reset();
+  sync.stop_rescan();
 }
 
 void run_rules(Sync& sync) {
-  sync.hints.rules = pg::sql_value<Time>("SELECT syncline._run_due_rule($1::int)", {sync.id});
+  if (sync.rule_aside) {
+    sync.rule_aside->take();
+    if (!sync.rule_aside->done()) return;
+    sync.rule_aside.reset();
+  }
   sync.announce = true;
+  sync.hints.rules = kNever;
+  for (const pg::Row& next :
+       pg::sql(R"(SELECT id, scheduled_at + every, kind = 'scan' OR kind = 'stale' FROM syncline.rule
+                                        WHERE sync_id = $1 AND enabled ORDER BY 2 LIMIT 1)",
+               {sync.id})) {
+    sync.hints.rules = next[1].get<Time>();
+    if (sync.hints.rules > now()) return;
+    if (next[2].get<bool>())
+      pg::sql("SELECT syncline._run_due_rule($1::int)", {next[0]});
+    else  // a user's query, which may be slow or read a foreign table
+      sync.rule_aside.emplace(Texts{"rule", std::to_string(next[0].as<int>())});
+  }
+}
+
+void run_rule_for_worker(const Texts& job, const pg::Send& /*send*/) {
+  pg::transaction("running a rule",
+                  [&] { pg::sql("SELECT syncline._run_due_rule($1::text::int)", {job.at(1)}); });
 }
 
 // The local date, or hour, is compared with the one last seen, at every local hour. That needs no arithmetic

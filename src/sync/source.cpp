@@ -84,6 +84,19 @@ bool Source::probes() {
   return *probes_;
 }
 
+Names Source::rescanned_tables() {
+  std::string plan;
+  pg::as_user(scope_with(whole_scan()), [&] {
+    plan = pg::Statement("EXPLAIN (FORMAT JSON) " + sql_.all_rows()).run().at(0).at(0).text();
+  });
+  // A hashed subplan runs once; the others are those whose filter names another table's column.
+  return pg::sql_value<Names>(R"sql(
+      SELECT ARRAY(SELECT DISTINCT format('%s for %s', n ->> 'Relation Name', n ->> 'Filter')
+                   FROM jsonb_path_query($1::jsonb, 'strict $.**?(@."Parent Relationship" == "SubPlan").**?(
+                          @."Node Type" == "Seq Scan" && @."Total Cost" > 50 && @.Filter like_regex "[a-zA-Z_0-9\"][.][a-zA-Z_\"]")') n))sql",
+                              {plan});
+}
+
 void Source::fetch(const Names& keys, const std::function<void(pg::TextRow)>& consume) {
   Texts parts;
   for (const std::string& key : keys)

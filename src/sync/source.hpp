@@ -35,10 +35,12 @@ class Source {
   void try_reading();
 
   bool probes();
+  // The tables that a subquery scans once for each row of the source, each with the subquery's condition.
+  Names rescanned_tables();
   // Forgets plans that were made for tables of another size.
   void replan();
 
-  bool has_pages() const { return pages_.has_value(); }
+  bool has_pages() { return pages_ && probes(); }
   // Reads about `limit` keys after `cursor`, which it advances, to null at the end. If one of their rows
   // raises an error, it reads none and returns the keys.
   Names read_page(Text& cursor, size_t limit, const Sink& sink);

@@ -16,18 +16,11 @@ void read_into(std::vector<Swept>& slice, Source& source, const Names& keys) {
 
 }  // namespace
 
-void Sweep::touch(const std::string& key) {
-  if (spool_) touched_.insert(key);
-}
-
 std::vector<Swept> Sweep::next(Binding& binding, size_t limit, bool in_one_query) {
   if (loaded_to_) load_digests(std::max<size_t>(limit * kStoredPerRead, 4096));
   if (loaded_to_) return {};
   Source& source = binding.source;
-  if (!std::exchange(started_, true)) {
-    source.replan();
-    if (in_one_query || !source.probes() || !source.has_pages()) fill_spool(binding);
-  }
+  if (!std::exchange(started_, true) && (in_one_query || !source.has_pages())) fill_spool(binding);
   if (spool_ && !spool_has_values_ && !source.probes()) limit = kUnprobedSlice;
   if (position_.in_stored_keys) return next_stored(source, limit);
   return spool_ ? next_spooled(source, limit) : next_page(binding, limit);
@@ -87,7 +80,7 @@ std::vector<Swept> Sweep::next_spooled(Source& source, size_t limit) {
     std::optional<Texts> line = spool_.value().read();
     if (!line) {
       position_.in_stored_keys = true;
-      for (const std::string& key : doubled_) slice.push_back({key, {.rows = 2}, true});
+      for (const std::string& key : doubled_) slice.push_back({key, {.rows = 2}});
       break;
     }
     std::string key = line->back().value_or(kNoKey);
@@ -95,7 +88,7 @@ std::vector<Swept> Sweep::next_spooled(Source& source, size_t limit) {
     if (!spool_has_values_)
       keys.push_back(std::move(key));
     else if (!doubled_.contains(key))
-      slice.push_back({std::move(key), {1, std::move(*line)}, true});
+      slice.push_back({std::move(key), {1, std::move(*line)}});
   }
   read_into(slice, source, keys);
   return slice;
@@ -131,7 +124,7 @@ std::vector<Swept> Sweep::next_stored(Source& source, size_t limit) {
   if (done_) keys.push_back(kNoKey);
   if (!spool_has_values_) read_into(slice, source, keys);
   for (size_t i = slice.size(); i < keys.size(); ++i)
-    slice.push_back({keys[i], {.rows = keys[i] == kNoKey && saw_keyless_ ? 1 : 0}, true});
+    slice.push_back({keys[i], {.rows = keys[i] == kNoKey && saw_keyless_ ? 1 : 0}});
   return slice;
 }
 

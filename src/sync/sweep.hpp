@@ -3,8 +3,6 @@
 // have.
 #pragma once
 
-#include <unordered_set>
-
 #include "pg/spool.hpp"
 #include "sync/binding.hpp"
 #include "sync/digests.hpp"
@@ -14,7 +12,6 @@ namespace syncline {
 struct Swept {
   std::string key;
   Reading reading;
-  bool spooled = false;  // read when the sweep began, rather than now
 };
 
 class Sweep {
@@ -35,10 +32,6 @@ class Sweep {
   bool done() const { return done_; }
   Position position() const { return spool_ ? Position() : position_; }
 
-  // The key has been marked since the sweep began, so a spooled row may be older than its record.
-  void touch(const std::string& key);
-  bool is_touched(const std::string& key) const { return touched_.contains(key); }
-
  private:
   void load_digests(size_t limit);
   Source::Sink sink_into(const Binding& binding, const std::function<void(Swept)>& differs);
@@ -58,7 +51,6 @@ class Sweep {
   std::optional<pg::Spool> spool_;
   bool spool_has_values_ = false;
   bool saw_keyless_ = false;
-  std::unordered_set<std::string> touched_;
 };
 
 }  // namespace syncline

@@ -15,6 +15,17 @@ Store Sync::store() {
   });
 }
 
+void Sync::stop_rescan() {
+  sweep.reset();
+  sweep_aside.reset();
+}
+
+void Sync::stop_readings() {
+  stop_rescan();
+  keys_aside.live.reset();
+  keys_aside.bulk.reset();
+}
+
 const Watch* Sync::find_watch(int watch_id) const {
   const auto found =
       std::find_if(watches.begin(), watches.end(), [&](const Watch& watch) { return watch.id == watch_id; });
@@ -23,7 +34,12 @@ const Watch* Sync::find_watch(int watch_id) const {
 
 void Sync::mark(Store& store, const std::string& key, const Mark& mark) {
   if (binding && !binding->covers(key)) return;
-  if (sweep) sweep->touch(key);
+  if (sweep_aside) sweep_aside->touched.insert(key);
+  for (const Lane lane : {Lane::live, Lane::bulk}) {
+    std::optional<KeysAside>& aside = keys_aside[lane];
+    if (aside && aside->keys.contains(key) && !aside->keys[key])
+      aside->keys[key] = {mark.stamp, mark.lane, mark.cause};
+  }
   if (cutter != nullptr) return cutter->mark(key, mark);
   Record record = store.find_or_new(key);
   record.mark(mark);

@@ -4,8 +4,8 @@
 
 #include <array>
 
+#include "sync/aside.hpp"
 #include "sync/claim.hpp"
-#include "sync/sweep.hpp"
 
 namespace syncline {
 
@@ -126,7 +126,10 @@ struct Sync {
   Time full_batch_at;
 
   Cutter* cutter = nullptr;
-  std::optional<Sweep> sweep;
+  std::optional<Sweep> sweep;  // a rescan is this or the next
+  std::optional<SweepAside> sweep_aside;
+  PerLane<std::optional<KeysAside>> keys_aside;
+  std::optional<pg::Helper> rule_aside, cut_aside;
   int sweep_rule = 0;
   std::optional<Time> gate;         // records gated by then are next for the brake
   std::optional<Time> survey_idea;  // a survey is considered once the work marked by then is read
@@ -136,6 +139,10 @@ struct Sync {
   std::optional<std::vector<uint64_t>> surveyed;  // the keys that a drift survey has met
 
   Store store();
+  bool is_rescanning() const { return sweep || sweep_aside; }
+  // Whatever they were for is still in the tables, and begins again.
+  void stop_rescan();
+  void stop_readings();
   // False if the connector cannot read the vendor back.
   bool want_drift(Time stamp, bool awaited);
   const Watch* find_watch(int watch_id) const;
@@ -169,6 +176,7 @@ void request_scan(Sync& sync, const Mark& mark, int rule_id = 0,
                   std::optional<int64_t> budget = std::nullopt);
 void scan_slice(Sync& sync);
 void run_rules(Sync& sync);
+void run_rule_for_worker(const Texts& job, const pg::Send& send);
 void check_clock(Sync& sync);
 
 // build.cpp

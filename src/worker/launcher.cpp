@@ -5,6 +5,7 @@
 
 #include "pg/datum.hpp"
 #include "pg/mailbox.hpp"
+#include "pg/process.hpp"
 #include "pg/transaction.hpp"
 #include "transport/backoff.hpp"
 
@@ -15,18 +16,6 @@ using pg::call;
 
 constexpr Duration kLockProbe = 250ms;
 constexpr Duration kLongestRestart = 5s;
-
-BackgroundWorker describe(const char* function, const char* type) {
-  BackgroundWorker process{};
-  process.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
-  process.bgw_start_time = BgWorkerStart_RecoveryFinished;  // so a standby sends nothing
-  process.bgw_restart_time = BGW_NEVER_RESTART;
-  strlcpy(process.bgw_library_name, "syncline", sizeof process.bgw_library_name);
-  strlcpy(process.bgw_function_name, function, sizeof process.bgw_function_name);
-  strlcpy(process.bgw_name, type, sizeof process.bgw_name);
-  strlcpy(process.bgw_type, type, sizeof process.bgw_type);
-  return process;
-}
 
 std::set<Oid> usable_databases() {
   std::set<Oid> databases;
@@ -117,7 +106,7 @@ class Launcher {
 
   static void start(Oid database, Child& child) {
     if (!usable_databases().contains(database)) return pg::free_slot(database);
-    BackgroundWorker process = describe("syncline_worker", "syncline worker");
+    BackgroundWorker process = pg::describe_process("syncline_worker", "syncline worker");
     process.bgw_main_arg = ObjectIdGetDatum(database);
     process.bgw_notify_pid = MyProcPid;
     const bool started = call([&] {
@@ -142,29 +131,16 @@ void run_launcher() {
   Launcher launcher;
   for (;;) {
     pg::await(launcher.step(), -1);
-    reload_settings();
+    pg::reload_settings();
   }
 }
 
 }  // namespace
 
 void register_launcher() {
-  BackgroundWorker process = describe("syncline_launcher", "syncline launcher");
+  BackgroundWorker process = pg::describe_process("syncline_launcher", "syncline launcher");
   process.bgw_restart_time = 2;
   RegisterBackgroundWorker(&process);
-}
-
-void start_background_process(pg::ObjectId database) {
-  pqsignal(SIGTERM, die);
-  pqsignal(SIGHUP, SignalHandlerForConfigReload);
-  BackgroundWorkerUnblockSignals();
-  BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
-}
-
-void reload_settings() {
-  if (ConfigReloadPending == 0) return;
-  ConfigReloadPending = 0;
-  call([] { ProcessConfigFile(PGC_SIGHUP); });
 }
 
 }  // namespace syncline
@@ -172,7 +148,7 @@ void reload_settings() {
 extern "C" {
 PGDLLEXPORT void syncline_launcher(Datum /*argument*/);
 void syncline_launcher(Datum /*argument*/) {
-  syncline::start_background_process(InvalidOid);
+  syncline::pg::start_background_process(InvalidOid);
   syncline::pg::entry(syncline::run_launcher);
 }
 }

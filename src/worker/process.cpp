@@ -1,9 +1,11 @@
-// Loading the library, and the life of a database's worker process.
+// Loading the library, and the life of a database's worker and helper processes.
 #include "worker/worker.hpp"
 
 #include "capture/audit.hpp"
 #include "capture/change_log.hpp"
+#include "export/export.hpp"
 #include "pg/datum.hpp"
+#include "pg/process.hpp"
 #include "sync/secret.hpp"
 #include "worker/launcher.hpp"
 
@@ -48,8 +50,16 @@ void run_worker() {
     } catch (const Error& error) {
       if (error.code != sqlstate::kCancelled) throw;  // pg_cancel_backend found nothing to cancel
     }
-    reload_settings();
+    pg::reload_settings();
   }
+}
+
+void help(const Texts& job, const pg::Send& send) {
+  const std::map<Text, void (*)(const Texts&, const pg::Send&)> kinds{{"sweep", sweep_for_worker},
+                                                                      {"read", read_for_worker},
+                                                                      {"rule", run_rule_for_worker},
+                                                                      {"cut", cut_for_worker}};
+  kinds.at(job.at(0))(job, send);
 }
 
 }  // namespace
@@ -60,9 +70,12 @@ PG_MODULE_MAGIC;
 
 PGDLLEXPORT void syncline_worker(Datum database);
 void syncline_worker(Datum database) {
-  syncline::start_background_process(DatumGetObjectId(database));
+  syncline::pg::start_background_process(DatumGetObjectId(database));
   syncline::pg::entry(syncline::run_worker);
 }
+
+PGDLLEXPORT void syncline_helper(Datum segment);
+void syncline_helper(Datum segment) { syncline::pg::serve_as_helper(segment, syncline::help); }
 
 PGDLLEXPORT void _PG_init();  // NOLINT(bugprone-reserved-identifier)
 void _PG_init() {             // NOLINT(bugprone-reserved-identifier)

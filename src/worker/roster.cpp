@@ -140,7 +140,8 @@ void Roster::reload_syncs() {
     if (std::exchange(sync.version, version) == version) continue;
     sync.opened = false;
     sync.binding.reset();
-    sync.sweep.reset();
+    sync.stop_readings();
+    sync.rule_aside.reset();
     sync.rebind_at = kAlways;
     sync.hints = {};
     entry.setbacks.clear();

@@ -54,6 +54,12 @@ Time delivery_due(const Sync& sync) {
              : std::max(sync.hints.delivery, sync.destination->opening(Lane::live));
 }
 
+const pg::Helper* helper_of(const std::optional<pg::Helper>& helper) { return helper ? &*helper : nullptr; }
+template <class Aside>
+const pg::Helper* helper_of(const std::optional<Aside>& aside) {
+  return aside ? &aside->helper : nullptr;
+}
+
 template <Lane lane>
 constexpr Task kBacklog{"marking", lane, [](const Sync& s) { return backlog_due(s, lane); },
                         [](Sync& s) { take_backlog(s, lane); }};
@@ -61,15 +67,26 @@ template <Lane lane>
 constexpr Task kSend{"sending", lane, [](const Sync& s) { return send_due(s, lane); },
                      [](Sync& s) { send_ready(s, lane); }};
 template <Lane lane>
-constexpr Task kRead{"reading", lane, [](const Sync& s) { return if_bound(s, when(s.hints.unread[lane])); },
-                     [](Sync& s) { read_marked(s, lane); }};
+constexpr Task kRead{"reading",
+                     lane,
+                     [](const Sync& s) { return if_bound(s, when(s.hints.unread[lane])); },
+                     [](Sync& s) { read_marked(s, lane); },
+                     [](const Sync& s) { return helper_of(s.keys_aside[lane]); },
+                     [](Sync& s) { s.keys_aside[lane].reset(); }};
 
 constexpr std::array kTasks{
-    Task{"opening", Lane::live, [](const Sync& s) { return when(!s.opened); }, open_sync},
+    Task{.activity = "opening",
+         .lane = Lane::live,
+         .due = [](const Sync& s) { return when(!s.opened); },
+         .run = open_sync,
+         .undo = [](Sync& s) { s.opened = false; }},
     Task{"settling", Lane::live,
          [](const Sync& s) { return when(s.opened && (!s.answered.empty() || s.retry_now)); }, settle},
-    Task{"analysing", Lane::live, [](const Sync& s) { return s.opened && s.running ? s.rebind_at : kNever; },
-         bind_sync},
+    Task{.activity = "analysing",
+         .lane = Lane::live,
+         .due = [](const Sync& s) { return s.opened && s.running ? s.rebind_at : kNever; },
+         .run = bind_sync,
+         .undo = [](Sync& s) { s.binding.reset(); }},
     Task{"checking the clock of", Lane::live, [](const Sync& s) { return if_bound(s, s.hints.clock); },
          check_clock},
     Task{"delivering a file of", Lane::live, delivery_due, deliver_run},
@@ -83,15 +100,18 @@ constexpr std::array kTasks{
     Task{"announcing", Lane::live, [](const Sync& s) { return when(s.opened && s.announce); },
          announce_state},
     Task{"running the rules of", Lane::bulk, [](const Sync& s) { return if_bound(s, s.hints.rules); },
-         run_rules},
+         run_rules, [](const Sync& s) { return helper_of(s.rule_aside); },
+         [](Sync& s) { s.rule_aside.reset(); }},
     kBacklog<Lane::bulk>,
-    Task{"rescanning", Lane::bulk, [](const Sync& s) { return if_bound(s, s.hints.scan); }, scan_slice},
+    Task{"rescanning", Lane::bulk, [](const Sync& s) { return if_bound(s, s.hints.scan); }, scan_slice,
+         [](const Sync& s) { return helper_of(s.sweep_aside); }, [](Sync& s) { s.stop_rescan(); }},
     kRead<Lane::bulk>,
     Task{"weighing a survey for", Lane::bulk, survey_due, consider_survey},
     Task{"listing the vendor's records for", Lane::bulk, page_due, request_page},
     kSend<Lane::bulk>,
     Task{"exporting", Lane::bulk,
-         [](const Sync& s) { return s.writes_files() ? if_bound(s, s.hints.cut) : kNever; }, cut_on_schedule},
+         [](const Sync& s) { return s.writes_files() ? if_bound(s, s.hints.cut) : kNever; }, cut_on_schedule,
+         [](const Sync& s) { return helper_of(s.cut_aside); }, [](Sync& s) { s.cut_aside.reset(); }},
 };
 
 }  // namespace

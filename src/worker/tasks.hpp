@@ -11,6 +11,10 @@ struct Task {
   Lane lane;             // every live task that is due runs before the next bulk one
   Time (*due)(const Sync&);
   void (*run)(Sync&);
+  // The process that it has handed its work to, if any. The task is then due when that has something to say.
+  const pg::Helper* (*helper)(const Sync&) = [](const Sync&) -> const pg::Helper* { return nullptr; };
+  // Drops what a failed run left in memory.
+  void (*undo)(Sync&) = [](Sync&) {};
 };
 
 void settle(Sync& sync);

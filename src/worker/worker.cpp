@@ -12,9 +12,14 @@ constexpr Duration kPreparedPoll = 100ms;
 constexpr Duration kCatalogPoll = 1s;
 constexpr Duration kPruneInterval = 10min;
 
+Time work_due(const Sync& sync, size_t task) {
+  const pg::Helper* helper = sync_tasks()[task].helper(sync);
+  return helper != nullptr ? helper->due() : sync_tasks()[task].due(sync);
+}
+
 Time task_due(const SyncEntry& entry, size_t task) {
   const auto setback = entry.setbacks.find(task);
-  const Time due = std::max(sync_tasks()[task].due(entry.sync), entry.lock.retry_at);
+  const Time due = std::max(work_due(entry.sync, task), entry.lock.retry_at);
   return setback == entry.setbacks.end() ? due : std::max(due, setback->second.retry_at);
 }
 
@@ -76,6 +81,7 @@ void Worker::read_mail() {
   absorber_.add(mail.written);
   if (mail.prepared) prepared_poll_ = kAlways;
   if (mail.check_destination != 0) check_wanted_ = mail.check_destination;
+  if (mail.rescan_sync != 0) rescan_wanted_ = mail.rescan_sync;
   const bool new_ticket = mail.ticket > ticket_;
   if (new_ticket) {
     ticket_ = mail.ticket;
@@ -114,6 +120,12 @@ void Worker::collect_answers() {
 bool Worker::try_lock(Sync& sync) { return pg::try_lock_sync(sync.id) && !roster_.is_stale(); }
 
 void Worker::absorb() {
+  if (SyncEntry* entry = roster_.find(std::exchange(rescan_wanted_, 0))) {
+    pg::transaction("asking for a rescan", [&] {
+      add_backlog(entry->sync.id, 0, std::nullopt, {now(), Lane::bulk, "an export"});
+    });
+    entry->sync.hints.backlog.bulk = true;
+  }
   if (now() >= prepared_poll_) {
     // Asked before the pass, so that one committed in between is not missed.
     pg::transaction("looking for prepared transactions", [&] {
@@ -138,7 +150,7 @@ void Worker::absorb() {
 
 bool Worker::run_if_due(SyncEntry& entry, size_t task) {
   if (roster_.is_stale()) return false;
-  if (sync_tasks()[task].due(entry.sync) == kNever && !entry.setbacks.empty() && entry.sync.binding)
+  if (!entry.setbacks.empty() && entry.sync.binding && work_due(entry.sync, task) == kNever)
     entry.setbacks.erase(task);
   if (task_due(entry, task) > now()) return false;
   run_task(entry, task);
@@ -165,11 +177,11 @@ void Worker::run_task(SyncEntry& entry, size_t task) {
     sync.destination->aborted();
     sync.state = before;
     sync.hints = {};
-    if (work.run == scan_slice || sync.writes_files()) sync.sweep.reset();
-    if (work.run == cut_on_schedule) sync.rebind_at = kAlways;
-    if (work.run == open_sync) sync.opened = false;
-    if (work.run == bind_sync) sync.binding.reset();
-    if (!sync.binding) sync.rebind_at = kAlways;
+    work.undo(sync);
+    if (sync.binding) return;
+    sync.stop_readings();
+    sync.rule_aside.reset();
+    sync.rebind_at = kAlways;
     return;
   }
   if (!locked) {
@@ -177,7 +189,7 @@ void Worker::run_task(SyncEntry& entry, size_t task) {
     return;
   }
   entry.lock = {};
-  entry.setbacks.erase(task);
+  if (work.helper(sync) == nullptr) entry.setbacks.erase(task);
   if (work.run == settle) {
     for (const auto& [number, call] : std::exchange(sync.answered, {})) {
       sync.claims.erase(number);

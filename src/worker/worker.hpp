@@ -47,6 +47,7 @@ class Worker {
   uint64_t ticket_ = 0;
   uint64_t served_ticket_ = 0;
   int check_wanted_ = 0;
+  int rescan_wanted_ = 0;
   bool catalogs_at_once_ = false;
   Time prepared_poll_;
   Time catalog_poll_;

@@ -8,14 +8,9 @@ import time
 from harness import medians, nginx, report, seconds, wait
 from support.cluster import ROOT, eventually
 from vendors.hubspot import HubSpot
-from vendors.server import Reply, Vendor
+from vendors.server import Sink
 
 ROWS = 100_000
-
-
-class Sink(Vendor):
-    def handle(self, request):
-        return Reply(200, {})
 
 
 def start(db, name, url, rows):

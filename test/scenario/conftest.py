@@ -7,6 +7,7 @@ import re
 import pytest
 from support.cluster import Cluster, eventually, installation
 from vendors.mainstay import Mainstay
+from vendors.server import Sink
 
 FIELDS = dict.fromkeys(["program", "plan", "a", "b", "c", "d", "e"], "any")
 numbers = itertools.count()
@@ -104,6 +105,11 @@ def new_vendor():
 @pytest.fixture
 def vendor(new_vendor):
     return new_vendor()
+
+
+@pytest.fixture
+def hook(new_vendor):
+    return new_vendor(Sink)
 
 
 def phone(number):

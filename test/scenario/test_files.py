@@ -388,6 +388,49 @@ def test_sftp(files, tmp_path):
         files.stalls("login")
 
 
+def test_sftp_by_password_to_a_disk_that_fills_up(files, tmp_path):
+    files.db("INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 20000) n")
+    with contextlib.closing(Sftp(tmp_path)) as server:
+        server.close()
+        server.start(password="correct horse", room=100_000)
+        files.directory = server.inbound
+        files.call("set_secret", "password", "correct horse")
+        files.call("create_destination", "sms", "csv", server.url, "password", options={"host_key": server.host_key})
+        files.begin().cut()
+        files.db("DELETE FROM t WHERE id = 1")
+        files.cut()
+        files.stalls("s_1.csv is not delivered")
+        assert files.names() == [".s_1.csv.part"]
+        server.close()
+        server.start(password="correct horse")
+        assert files.wait().names() == ["s_1.csv", "s_2.csv"]
+        checksums = [hashlib.sha256((server.inbound / name).read_bytes()).hexdigest() for name in files.names()]
+        assert checksums == files.db.column("SELECT checksum FROM syncline.exports")
+
+
+def test_leaving_out_a_column_changes_no_row(files):
+    files.db("ALTER TABLE t ADD b text; INSERT INTO t VALUES (1, 'a', 'b'), (2, 'a', 'b')")
+    files.begin().export()
+    files.call("alter_sync", "s", columns=["id", "a"])
+    files.db("DELETE FROM t WHERE id = 2")
+    assert files.export() == b"action,id,a\r\nD,2,a\r\n"
+    files.call("alter_sync", "s", columns=["id", "a", "b"])
+    assert files.export() == b"action,id,a,b\r\nC,1,a,b\r\n"
+
+
+def test_rows_that_fail_an_export_can_be_approved_though_no_trigger_saw_them(files):
+    files.db("INSERT INTO t SELECT generate_series(1, 100)")
+    files.db("CREATE FUNCTION opaque() RETURNS SETOF t LANGUAGE plpgsql AS 'BEGIN RETURN QUERY TABLE public.t; END'")
+    files.db("CREATE VIEW v AS SELECT * FROM opaque()")
+    files.begin("v").export()
+    files.db("DELETE FROM t WHERE id > 50")
+    with pytest.raises(psycopg.Error, match="the brake holds 50 rows"):
+        files.cut()
+    assert not files.call("wait", "s")
+    assert files.call("approve", "s") == 50
+    assert files.cut() == (2, 0, 0, 50)
+
+
 def test_the_employees_example_on_the_day_of_a_hire_and_a_termination(files):
     campus.load(files.db, 1)
     os.environ["PGTZ"] = "X+12"

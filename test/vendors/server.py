@@ -176,3 +176,10 @@ class Vendor:
             return fault.reply
         finally:
             self._in_flight -= 1
+
+
+class Sink(Vendor):
+    """Accepts anything."""
+
+    def handle(self, request: Request) -> Reply:
+        return Reply(200, {})

@@ -1,0 +1,19 @@
+// What all of our background processes share.
+#pragma once
+
+#include "pg/value.hpp"
+
+struct BackgroundWorker;
+
+namespace syncline::pg {
+
+BackgroundWorker describe_process(const char* function, const char* type);
+
+// Installs signal handlers and connects; to no database if it is 0. PostgreSQL's errors pass straight
+// through.
+void start_background_process(ObjectId database);
+
+// Rereads the configuration files if the server has been told to.
+void reload_settings();
+
+}  // namespace syncline::pg
