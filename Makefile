@@ -19,7 +19,7 @@ EXTRA_CLEAN = build $(OBJS:.o=.d) $(UNIT_OBJS) $(UNIT_OBJS:.o=.d)
 
 PG_CPPFLAGS = -Isrc -isystem $(shell $(PG_CONFIG) --includedir-server) -DSYNCLINE_VERSION='"$(EXTVERSION)"'
 PG_CXXFLAGS = -std=gnu++20 -fPIC -pthread -Wall -Wextra -Wno-register -Wno-missing-field-initializers \
-	-fno-semantic-interposition -MMD -MP $(EXTRA_CXXFLAGS)
+	-fno-semantic-interposition -fvisibility-inlines-hidden -MMD -MP $(EXTRA_CXXFLAGS)
 SHLIB_LINK = -lstdc++ -lcurl -pthread
 
 # The layers below PostgreSQL link into the unit tests on their own.

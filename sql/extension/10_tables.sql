@@ -189,6 +189,7 @@ CREATE TABLE syncline.record (  -- positional: Record in src/sync/record.hpp, wh
   resend boolean NOT NULL DEFAULT false,
   gate_until timestamptz,
   sent_at timestamptz,
+  run bigint NOT NULL DEFAULT 0,
   PRIMARY KEY (sync_id, key)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, toast_tuple_target = 8160);
 CREATE INDEX record_queue ON syncline.record (sync_id, stage, bulk, due_at, key) WHERE stage IS NOT NULL;
@@ -349,6 +350,8 @@ CREATE TABLE syncline.export_row (  -- positional
   key text COLLATE "C" NOT NULL,
   action text NOT NULL,
   data text NOT NULL,
+  before text,  -- these two set its record back while the run is open
+  before_at timestamptz,
   PRIMARY KEY (sync_id, run, key)
 );
 

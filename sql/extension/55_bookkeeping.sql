@@ -1,5 +1,9 @@
 -- The worker's set-based bookkeeping. Stages: 0 unread, 1 ready, 2 gated, 3 held, 4 in flight.
 
+-- The number of a file sync's next run. A record whose `run` is this waits for an export.
+CREATE FUNCTION syncline._open_run(the_sync int) RETURNS bigint LANGUAGE sql STABLE
+RETURN (SELECT coalesce(max(run), 0) + 1 FROM syncline.export_run WHERE sync_id = the_sync);
+
 -- The stamps between which lie changes that have not been compared with the source yet.
 CREATE FUNCTION syncline._unread(the_sync int) RETURNS SETOF tstzrange LANGUAGE plpgsql AS $$
 BEGIN

@@ -146,10 +146,12 @@ BEGIN ATOMIC
          rtrim(regexp_replace(t.reason, '(.{1,34})(?: |$)|(\S+) ?', E'\\1\\2\n', 'g'), E'\n')
   FROM syncline.sync s JOIN syncline.destination d ON d.id = s.destination_id JOIN syncline.connector c ON c.name = d.connector,
        syncline._state(s) t,
+       syncline._open_run(s.id) open_run,
        LATERAL (SELECT count(marked_at) AS pending, min(marked_at) AS oldest,
                        count(*) FILTER (WHERE marked_at IS NULL AND problem_kinds IS NULL AND present) AS synced,
                        count(*) FILTER (WHERE marked_at IS NULL AND problem_kinds IS NOT NULL) AS rejected
-                FROM syncline.record WHERE sync_id = s.id) r,
+                FROM (SELECT CASE WHEN run = open_run THEN sent_at ELSE marked_at END AS marked_at, problem_kinds, present
+                      FROM syncline.record WHERE sync_id = s.id) x) r,
        -- Changes that have not reached their records yet. A rescan counts as one.
        LATERAL (SELECT coalesce(sum(coalesce(cardinality(keys) / coalesce(nullif(cardinality(w.captured), 0), 1), 1)), 0) AS pending,
                        min(marked_at) AS oldest

@@ -3,6 +3,7 @@
 CREATE VIEW syncline.records WITH (security_barrier) AS
 SELECT s.name AS sync, r.key,
        CASE WHEN r.marked_at IS NOT NULL THEN CASE WHEN r.attempts > 0 THEN 'retrying' ELSE 'pending' END
+            WHEN r.run > coalesce((SELECT max(run) FROM syncline.export_run WHERE sync_id = s.id), 0) THEN 'pending'
             WHEN r.problem_kinds IS NOT NULL THEN 'rejected'
             WHEN r.present THEN 'synced' ELSE 'removed' END AS state,
        r.remote_id,
@@ -11,7 +12,9 @@ SELECT s.name AS sync, r.key,
        (SELECT response FROM syncline.call c WHERE (c.sync_id, c.key) = (r.sync_id, r.key) ORDER BY at DESC LIMIT 1) AS last_response,
        (SELECT status::int FROM syncline.call c WHERE (c.sync_id, c.key) = (r.sync_id, r.key) ORDER BY at DESC LIMIT 1) AS last_status,
        coalesce(r.last_error, r.problem_details[1]) AS last_error,
-       r.synced_at,
+       CASE WHEN r.run > coalesce((SELECT max(run) FROM syncline.export_run WHERE sync_id = s.id), 0)
+            THEN (SELECT before_at FROM syncline.export_row e WHERE (e.sync_id, e.run, e.key) = (r.sync_id, r.run, r.key))
+            ELSE coalesce((SELECT cut_at FROM syncline.export_run x WHERE (x.sync_id, x.run) = (r.sync_id, r.run)), r.synced_at) END AS synced_at,
        greatest(r.checked_at, t.scanned_at) AS checked_at,
        coalesce(greatest(r.checked_at, t.scanned_at) < statement_timestamp()
                 - (SELECT min(stale_after) FROM syncline.rule WHERE sync_id = s.id), false) AS stale,

@@ -32,7 +32,7 @@ RETURN (
     WHEN (r).stage = 4 THEN 'a call for it is in flight'
     WHEN (r).stage = 3 THEN format('the brake holds it (%s), until its row comes back or someone calls approve()', array_to_string((r).risks, ', '))
     WHEN ((r).stage IS NOT NULL OR differs) AND t.state IN ('paused', 'stalled') THEN concat_ws(': ', 'nothing while the sync is ' || t.state, t.reason)
-    WHEN (r).stage = 1 AND syncline._writes_files((s).destination_id) THEN 'it goes into the next export'
+    WHEN (r).stage = 1 AND syncline._writes_files((s).destination_id) OR (r).run = syncline._open_run((s).id) THEN 'it goes into the next export'
     WHEN (r).stage = 1 AND (r).attempts > 0 THEN format('attempt %s at %s, after: %s', (r).attempts + 1, date_trunc('second', (r).due_at), (r).last_error)
     WHEN (r).stage = 1 AND (r).marked_at IS NULL THEN format('%s at %s',
       CASE WHEN (r).resend THEN 'it is sent once more, in case a timed-out call landed late,' ELSE 'the vendor is asked again about its problem' END,
@@ -150,7 +150,7 @@ DECLARE
   exported syncline.export_run;
 BEGIN
   PERFORM syncline._require_read_committed();
-  IF EXISTS (SELECT FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted AND r.marked_at IS NOT NULL) THEN
+  IF EXISTS (SELECT FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted AND (r.marked_at IS NOT NULL OR r.run = syncline._open_run(s.id))) THEN
     RAISE 'key "%" still has work pending, which would make new history', wanted USING ERRCODE = 'object_in_use',
       HINT = 'Call syncline.wait(), then try again.';
   END IF;

@@ -28,18 +28,14 @@ BEGIN
   RETURN held + rejected;
 END $$;
 
--- Makes a run of changes into a full one, and returns its number of added rows.
-CREATE FUNCTION syncline._complete_run(the_sync int, the_run bigint) RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE
-  added bigint;
+-- Makes a run of changes into a full one.
+CREATE FUNCTION syncline._complete_run(the_sync int, the_run bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   INSERT INTO syncline.export_row SELECT sync_id, the_run, key, 'A', accepted FROM syncline.record
   WHERE sync_id = the_sync AND accepted IS NOT NULL AND (present OR stage = 3)
   ON CONFLICT (sync_id, run, key) DO UPDATE SET action = 'A';
-  GET DIAGNOSTICS added = ROW_COUNT;
   -- A partner who reloads from this run no longer has the rows that on_removed => 'keep' left behind.
   DELETE FROM syncline.record WHERE sync_id = the_sync AND NOT present AND stage IS NULL AND problem_kinds IS NULL;
-  RETURN added;
 END $$;
 
 -- Drops one run that has aged out, and says whether a scheduled one is due and when to look again. The latest

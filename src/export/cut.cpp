@@ -12,7 +12,7 @@ constexpr size_t kBatch = 2048;
 
 class RunCutter final : public Cutter {
  public:
-  RunCutter(Sync& sync, int64_t number) : run{number}, sync_(sync) { sync.cutter = this; }
+  explicit RunCutter(Sync& sync) : sync_(sync) { sync.cutter = this; }
   ~RunCutter() noexcept override { sync_.cutter = nullptr; }
   RunCutter(const RunCutter&) = delete;
   RunCutter& operator=(const RunCutter&) = delete;
@@ -22,26 +22,10 @@ class RunCutter final : public Cutter {
     if (marked_.size() >= kBatch) read_marked();
   }
 
-  void take(const Record& record, const Remote& remote, const Action& action) override {
-    std::string letter = action.step == Step::remove ? "D" : remote.accepted.is_null() ? "A" : "C";
-    // A volatile source can differ between two readings in one snapshot. The run has their net change.
-    if (record.synced_at >= started_) {
-      const std::string first = withdraw(record.key);
-      if (first == "A" && letter == "D") return;
-      if (first == "A" || (first == "D" && letter == "A")) letter = first == "A" ? "A" : "C";
-    }
-    ++count_of(letter);
-    rows_.push_back(
-        {sync_.id, run.number, record.key, letter, letter == "D" ? record.accepted : dump(action.fields)});
-  }
-
-  // Every step is followed by this, so that neither keys nor rows pile up in memory.
-  void step(const std::function<void()>& work) {
+  // So that nothing piles up in memory.
+  static void step(const std::function<void()>& work) {
     pg::check_for_interrupts();
-    pg::with_scratch_memory([&] {
-      work();
-      save_rows();
-    });
+    pg::with_scratch_memory(work);
   }
 
   void read_marked() {
@@ -70,37 +54,9 @@ class RunCutter final : public Cutter {
     }
   }
 
-  Run run;
-
  private:
-  int64_t& count_of(const std::string& letter) {
-    return letter == "D" ? run.removed : letter == "A" ? run.added : run.changed;
-  }
-
-  // Returns the letter that the key had in this run, if any.
-  std::string withdraw(const std::string& key) {
-    save_rows();
-    pg::Table table("export_row");
-    std::vector<pg::Stored> found = table.find("export_row_pkey", {sync_.id, run.number, key}, 1);
-    if (found.empty()) return {};
-    std::string letter = found[0].row[3].text();
-    table.remove(found[0]);
-    --count_of(letter);
-    return letter;
-  }
-
-  void save_rows() {
-    pg::Table table("export_row");
-    for (pg::Row& row : std::exchange(rows_, {})) {
-      pg::Stored stored;
-      table.save(stored, std::move(row));
-    }
-  }
-
   Sync& sync_;
-  const Time started_ = now();
   std::map<std::string, Mark> marked_;
-  pg::Rows rows_;
 };
 
 // The rows stay in the log: deleting them would make the worker wait for this transaction. It will find that
@@ -122,14 +78,18 @@ void catch_up(Sync& sync, RunCutter& cutter) {
       pg::sql_value<bool>("SELECT syncline._needs_scans($1::int)", {sync.id}))
     request_scan(sync, mark);
   follow_log(sync, mark);
+  if (sync.binding->config.only_keys)  // it may have been narrowed since
+    pg::statement(
+        "SELECT key FROM syncline.export_row WHERE sync_id = $1 AND run = syncline._open_run($1::int)")
+        .stream({sync.id}, [&](const pg::Row& row) { cutter.mark(row[0].text(), mark); });
   for (const Lane lane : {Lane::live, Lane::bulk})
     for (sync.hints.backlog[lane] = true; sync.hints.backlog[lane];)
-      cutter.step([&] { take_backlog(sync, lane); });
+      RunCutter::step([&] { take_backlog(sync, lane); });
   cutter.read_marked();
 
   // A scan that the worker began may have passed changes that no trigger saw.
   pg::sql("SELECT syncline._join_scans($1::int)", {sync.id});
-  for (sync.hints.scan = kAlways; sync.hints.scan != kNever;) cutter.step([&] { scan_slice(sync); });
+  for (sync.hints.scan = kAlways; sync.hints.scan != kNever;) RunCutter::step([&] { scan_slice(sync); });
   cutter.read_marked();
   cutter.read_stage(Stage::unread);
   cutter.read_stage(Stage::ready);
@@ -155,21 +115,15 @@ Run cut_run(int sync_id, bool full, bool allow_partial) {
   bind_sync(sync);
   log_now();
 
-  RunCutter cutter(
-      sync, pg::sql_value<int64_t>(
-                "SELECT coalesce(max(run), 0) + 1 FROM syncline.export_run WHERE sync_id = $1", {sync.id}));
+  RunCutter cutter(sync);
   // Locks its tables first: to an older snapshot, one that has been truncated and reloaded looks empty.
   sync.binding->source.try_reading();
   pg::with_one_snapshot([&] { catch_up(sync, cutter); });
   const auto omitted =
       pg::sql_value<int64_t>("SELECT syncline._omitted_rows($1::int, $2)", {sync.id, allow_partial});
-  Run run = cutter.run;
-  full = full || run.number == 1;
-  if (full && run.number > 1) {
-    run.added = pg::sql_value<int64_t>("SELECT syncline._complete_run($1::int, $2)", {sync.id, run.number});
-    run.changed = 0;
-  }
-  render_run(sync, run, full, omitted, started);
+  const int64_t number = OpenRun(sync.id).number;
+  if (full && number > 1) pg::sql("SELECT syncline._complete_run($1::int, $2)", {sync.id, number});
+  const Run run = render_run(sync, number, full || number == 1, omitted, started);
   save_state(sync);
   return run;
 }

@@ -17,7 +17,7 @@ struct Run {
 void cut_for_worker(const Texts& job, const pg::Send& send);
 
 // render.cpp. Turns a run's rows into the bytes of its file, and reports on it.
-void render_run(const Sync& sync, const Run& run, bool full, int64_t omitted, Time started);
+Run render_run(const Sync& sync, int64_t number, bool full, int64_t omitted, Time started);
 
 // delivery.cpp: the worker's tasks.
 void cut_on_schedule(Sync& sync);

@@ -41,28 +41,32 @@ class Chunks {
 
 }  // namespace
 
-void render_run(const Sync& sync, const Run& run, bool full, int64_t omitted, Time started) {
+Run render_run(const Sync& sync, int64_t number, bool full, int64_t omitted, Time started) {
   const Layout& layout = sync.binding->layout.value();
-  const int64_t count = run.added + run.changed + run.removed;
+  Run run{number};
+  const auto has_rows = pg::sql_value<bool>(
+      "SELECT EXISTS (SELECT FROM syncline.export_row WHERE sync_id = $1 AND run = $2)", {sync.id, number});
   const auto local =
       pg::sql_value<std::string>("SELECT to_char(syncline._local_time($1, $2), 'YYYYMMDDHH24MISS')",
                                  {started, sync.binding->config.time_zone});
   const auto value_of = [&](std::string_view name) {
     if (name == "sync") return sync.name;
     if (name == "date" || name == "time") return name == "date" ? local.substr(0, 8) : local.substr(8);
-    return padded(name.starts_with("run") ? run.number : count, name == "run6"     ? 6
-                                                                : name == "count9" ? 9
-                                                                                   : 0);
+    return padded(name.starts_with("run") ? run.number : run.added + run.changed + run.removed,
+                  name == "run6"     ? 6
+                  : name == "count9" ? 9
+                                     : 0);
   };
 
   Chunks chunks(sync, run.number);
   int64_t escaped = 0;
-  if (count > 0 || layout.options().when_empty == "header") {
+  if (has_rows || layout.options().when_empty == "header") {
     layout.begin(chunks.text);
     pg::Statement rows(
         "SELECT action, data, key FROM syncline.export_row WHERE sync_id = $1 AND run = $2 ORDER BY " +
         pg::sql_value<std::string>("SELECT syncline._key_order($1::int)", {sync.id}));
     rows.stream_text({sync.id, run.number}, [&](pg::TextRow row) {
+      ++(row[0] == "D" ? run.removed : row[0] == "A" ? run.added : run.changed);
       const Json data = parse_json(row[1].value_or(""));
       // A removed or unchanged row has the values that it was last sent with, perhaps in another layout.
       if (const std::optional<Problem> problem =
@@ -75,7 +79,7 @@ void render_run(const Sync& sync, const Run& run, bool full, int64_t omitted, Ti
     layout.end(chunks.text, value_of);
     chunks.flush();
   }
-  const bool has_file = count > 0 || layout.options().when_empty != "skip";
+  const bool has_file = has_rows || layout.options().when_empty != "skip";
   const Text file = has_file ? Text(expand(layout.options().file_name, value_of)) : Text();
   if (pg::sql_value<bool>("SELECT EXISTS (SELECT FROM syncline.export_run WHERE sync_id = $1 AND file = $2)",
                           {sync.id, file}))
@@ -86,6 +90,7 @@ void render_run(const Sync& sync, const Run& run, bool full, int64_t omitted, Ti
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, CASE WHEN $11 IS NOT NULL THEN $3 END))",
       {sync.id, run.number, started, now() - started, full, run.added, run.changed, run.removed, omitted,
        escaped, file, chunks.bytes, chunks.checksum.finish_in_hex()});
+  return run;
 }
 
 }  // namespace syncline

@@ -31,6 +31,7 @@ struct Table::State {
   TupleTableSlot* old_slot = nullptr;
   TupleTableSlot* new_slot = nullptr;
 
+  TupleTableSlot* current = nullptr;  // of the scan under way
   std::vector<Datum> datums;
   std::unique_ptr<bool[]> nulls;
 
@@ -79,12 +80,20 @@ struct Table::State {
       return systable_beginscan(relation, RelationGetRelid(index), true, snapshot,
                                 static_cast<int>(values.size()), keys.data());
     });
+    current = cursor->slot;
     while (HeapTuple tuple = call([&] { return systable_getnext(cursor); }))
       if (!visit(tuple)) break;
     call([&] {
       systable_endscan(cursor);
       UnregisterSnapshot(snapshot);
     });
+  }
+
+  // Takes the row apart only as far as this column.
+  Value current_column(int i) const {
+    bool is_null = false;
+    const Datum datum = slot_getattr(current, i + 1, &is_null);
+    return to_value(datum, is_null, TupleDescAttr(shape, i)->atttypid);
   }
 
   void deform(HeapTuple tuple) { heap_deform_tuple(tuple, shape, datums.data(), nulls.get()); }
@@ -131,9 +140,8 @@ std::vector<Stored> Table::find(const char* index, const Row& values, size_t lim
 
 Value Table::peek(const char* index, const Row& values, int column) {
   Value value;
-  state_->scan(index, values, [&](HeapTuple tuple) {
-    state_->deform(tuple);
-    value = state_->column(column);
+  state_->scan(index, values, [&](HeapTuple) {
+    value = state_->current_column(column);
     return false;
   });
   return value;
@@ -141,12 +149,9 @@ Value Table::peek(const char* index, const Row& values, int column) {
 
 void Table::scan_after(const char* index, const Row& values,
                        const std::function<bool(const Columns&)>& visit) {
-  const Columns columns = [&](int column) { return state_->column(column); };
-  const auto each = [&](HeapTuple tuple) {
-    state_->deform(tuple);
-    return visit(columns);
-  };
-  state_->scan(index, values, each, Last::after);
+  const Columns columns = [&](int column) { return state_->current_column(column); };
+  state_->scan(
+      index, values, [&](HeapTuple) { return visit(columns); }, Last::after);
 }
 
 void Table::save(Stored& stored, Row row) {

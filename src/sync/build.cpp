@@ -123,6 +123,7 @@ std::string spooled_text(const Reading& reading) {
 void evaluate(Sync& sync, Store& store, Record& record, const Reading& reading, Claimer* claimer) {
   const Binding& binding = *sync.binding;
   const Time time = now();
+  if (record.run != 0) store.open_run().withdraw(record);
   Remote remote = record.remote();
   remote.ask(std::exchange(record.ask, Ask::nothing));
   if (record.doubt_until && *record.doubt_until <= time) {
@@ -174,11 +175,11 @@ void evaluate(Sync& sync, Store& store, Record& record, const Reading& reading, 
     record.risks = risks;
     record.released = false;
     record.queue(Stage::gated, time);
-  } else if (sync.cutter != nullptr) {
-    sync.cutter->take(record, remote, decision.action);
-    remote = {.accepted = std::move(decision.action.fields)};
-    record.synced_at = time;
-    record.rest();
+  } else if (binding.layout && (risks.empty() || sync.cutter != nullptr)) {
+    // What the brake has passed waits outside the run, where it keeps that permission however often it is
+    // read.
+    store.open_run().add(record, decision.action);
+    return store.save(record);
   } else if (claimer == nullptr || could_list || !claimer->claim(record, remote, decision)) {
     record.queue(Stage::ready, in_turn);
   }

@@ -13,10 +13,17 @@ class Digests {
  public:
   enum class Sight { unchanged, differs, again };
 
-  void add(uint64_t key_hash, int64_t digest) {
-    slot_for(key_hash).digest = digest;
-    ++unseen_;
+  // Key hashes with their digests. Together, so that their cache misses overlap.
+  void add(const std::vector<std::pair<uint64_t, int64_t>>& keys) {
+    constexpr size_t kAhead = 16;
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (i + kAhead < keys.size()) expect(keys[i + kAhead].first);
+      slot_for(keys[i].first).digest = keys[i].second;
+    }
+    unseen_ += keys.size();
   }
+
+  void expect(uint64_t key_hash) const { __builtin_prefetch(&slots_[home(key_hash)]); }
 
   Sight see(uint64_t key_hash, int64_t digest) {
     const size_t before = used_;
@@ -44,8 +51,10 @@ class Digests {
     int64_t digest = 0;
   };
 
+  size_t home(uint64_t key_hash) const { return (key_hash >> 2U) & (slots_.size() - 1); }
+
   size_t position(uint64_t key_hash) const {
-    size_t at = (key_hash >> 2U) & (slots_.size() - 1);
+    size_t at = home(key_hash);
     while (slots_[at].tag != 0 && (slots_[at].tag ^ key_hash) >> 2U != 0) at = (at + 1) & (slots_.size() - 1);
     return at;
   }

@@ -58,7 +58,7 @@ pg::Value parse_key(const pg::Row& arguments) {
 // The write that a key's row would make if it were due; no step if there is none.
 Action write_for(Binding& binding, const std::string& key, Remote& remote) {
   Store store(binding.config.id);
-  const Record record = store.find_or_new(key);
+  const Record record = store.find_as_sent(key);
   const Reading reading = binding.source.read({key}).at(0);
   remote = record.remote();
   const Decision decision = binding.assess(store, record, remote, reading, {}).decision;

@@ -49,7 +49,7 @@ class Planner final : public Traffic {
     Store store(records_of_);
     for (const Swept& swept : slice) {
       pg::check_for_interrupts();
-      const Record record = store.find_or_new(swept.key);
+      const Record record = store.find_as_sent(swept.key);
       if (!record.stage && !record.problem_kinds && record.source_hash == binding_.digest(swept.reading))
         continue;
       // No lookup is made, so a record that the vendor has but we do not know of is shown as a create.

@@ -61,7 +61,9 @@ struct Record {
 
   std::optional<Time> gate_until;  // see syncline._apply_brake()
 
-  std::optional<Time> sent_at;  // when the payload of sent_hash was first tried
+  std::optional<Time>
+      sent_at;      // when the payload of sent_hash was first tried; for a file, since when it waits
+  int64_t run = 0;  // of a file sync: the last that has the key, which may be the open one
 
   pg::Stored stored;
 
@@ -74,7 +76,8 @@ struct Record {
     kSourceHash = 12,
     kProblemKinds = 15,
     kWants = 23,
-    kHolds = 24
+    kHolds = 24,
+    kRun = 32
   };
 
   template <class Visit>
@@ -82,7 +85,7 @@ struct Record {
     return visit(sync_id, key, stage, bulk, due_at, marked_at, again_at, ask, cause, attempts, last_error,
                  present, source_hash, spooled, checked_at, problem_kinds, problem_details, risks, released,
                  remote_id, accepted, uncertain, notes, wants, holds, synced_at, sent_hash, doubt_until,
-                 doubt_hash, resend, gate_until, sent_at);
+                 doubt_hash, resend, gate_until, sent_at, run);
   }
 
   Lane lane() const { return bulk ? Lane::bulk : Lane::live; }

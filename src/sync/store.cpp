@@ -26,6 +26,12 @@ Record Store::find_or_new(const std::string& key) {
   return found ? std::move(*found) : Record{.sync_id = sync_id_, .key = key};
 }
 
+Record Store::find_as_sent(const std::string& key) {
+  Record record = find_or_new(key);
+  if (record.run != 0) open_run().rewind(record);
+  return record;
+}
+
 std::optional<int64_t> Store::source_hash(const std::string& key) {
   return table_.peek("record_pkey", {sync_id_, key}, Record::kSourceHash).as<std::optional<int64_t>>();
 }

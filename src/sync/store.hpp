@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "sync/record.hpp"
+#include "sync/open_run.hpp"
 
 namespace syncline {
 
@@ -28,6 +28,10 @@ class Store {
   std::vector<Record> wanting(const std::string& value, size_t limit);
   std::vector<Record> holding(const std::string& value);
 
+  OpenRun& open_run() { return open_run_ ? *open_run_ : open_run_.emplace(sync_id_); }
+  // For showing what would be sent: as the vendor or partner has it.
+  Record find_as_sent(const std::string& key);
+
   void save(Record& record);
   void remove(Record& record);
   // Marks the records whose problem a saved one may have changed. Call it once no Record is in hand, since
@@ -51,6 +55,7 @@ class Store {
   std::function<void(const Record&)> saved_;
   pg::Table table_{"record"};
   std::vector<News> news_;
+  std::optional<OpenRun> open_run_;
 };
 
 }  // namespace syncline

@@ -28,26 +28,32 @@ std::vector<Swept> Sweep::next(Binding& binding, size_t limit, bool in_one_query
 
 // A record that changes after this was marked by something, which has it read again anyway.
 void Sweep::load_digests(size_t limit) {
-  size_t rows = 0;
+  std::vector<std::pair<uint64_t, int64_t>> rows;
   std::string last;
+  const int64_t open_run = yield_ == Yield::changed_or_unsettled ? OpenRun(sync_id_).number : 0;
   pg::Table("record").scan_after(
       "record_pkey", {sync_id_, *loaded_to_}, [&](const pg::Table::Columns& column) {
         last = column(Record::kKey).text();
-        const bool unsettled = yield_ == Yield::changed_or_unsettled &&
-                               !(column(Record::kStage).is_null() && column(Record::kProblemKinds).is_null());
-        digests_.add(pg::hash(last), unsettled || yield_ == Yield::all
-                                         ? kNoDigest
-                                         : column(Record::kSourceHash).get<int64_t>());
-        return ++rows < limit;
+        const bool unsettled =
+            yield_ == Yield::changed_or_unsettled &&
+            !(column(Record::kStage).is_null() && column(Record::kProblemKinds).is_null() &&
+              column(Record::kRun).get<int64_t>() != open_run);
+        rows.emplace_back(pg::hash(last), unsettled || yield_ == Yield::all
+                                              ? kNoDigest
+                                              : column(Record::kSourceHash).get<int64_t>());
+        return rows.size() < limit;
       });
-  loaded_to_ = rows < limit ? Text() : last;
+  digests_.add(rows);
+  loaded_to_ = rows.size() < limit ? Text() : last;
 }
 
 Source::Sink Sweep::sink_into(const Binding& binding, const std::function<void(Swept)>& differs) {
   return [&](const std::string& key, pg::TextRow values) {
     saw_keyless_ = saw_keyless_ || key == kNoKey;
     if (key == kNoKey) return;
-    const Digests::Sight sight = digests_.see(pg::hash(key), binding.digest(values));
+    const uint64_t key_hash = pg::hash(key);
+    digests_.expect(key_hash);
+    const Digests::Sight sight = digests_.see(key_hash, binding.digest(values));
     if (sight == Digests::Sight::again) doubled_.insert(key);
     if (sight == Digests::Sight::differs) differs({key, {1, {values.begin(), values.end()}}});
   };

@@ -77,12 +77,11 @@ struct Slice {
   void pace(bool was_full, Time started);
 };
 
-// While a file is being cut, keys are read and written out at once instead of being queued.
+// While a file is being cut, keys are read at once instead of being queued.
 class Cutter {
  public:
   virtual ~Cutter() = default;
   virtual void mark(const std::string& key, const Mark& mark) = 0;
-  virtual void take(const Record& record, const Remote& remote, const Action& action) = 0;
 };
 
 // A batch that the vendor has taken, and is working on.

@@ -66,28 +66,25 @@ def run(db):
         took = 1000 * medians(3, query=lambda query=query: seconds(lambda: db(query)))["query"]
         report(f"`{query}`", f"{took:.0f} ms", "", target or "", target and took <= target)
 
-    def after_change(work):
-        db("UPDATE person SET n = n + 1 WHERE emplid LIKE '%00'")
-        return seconds(work)
-
     def delta(title, times):
-        def ours():
-            took = after_change(export)
+        def ours(absorbed):
+            db("UPDATE person SET n = n + 1 WHERE emplid LIKE '%00'")
+            if absorbed:
+                wait(db, "s")
+            took = seconds(export)
             wait(db, "s")
             return took
 
         def by_hand():
             return seconds(lambda: db(RECIPE.format(outbound)))
 
-        t = medians(3, ours=ours, by_hand=by_hand)
-        ratio = t["by_hand"] / t["ours"]
-        report(
-            title,
-            f"{t['ours']:.2f} s ({ratio:.0f} times)",
-            f"NEW minus OLD {t['by_hand']:.1f} s",
-            f"{times} times",
-            ratio >= times,
-        )
+        t = medians(3, later=lambda: ours(True), at_once=lambda: ours(False), by_hand=by_hand)
+        for name, when in ("later", "once the worker has read the change"), ("at_once", "straight after the change"):
+            ratio = t["by_hand"] / t[name]
+            baseline = f"NEW minus OLD {t['by_hand']:.1f} s"
+            report(
+                f"{title}, {when}", f"{t[name]:.2f} s ({ratio:.1f} times)", baseline, f"{times} times", ratio >= times
+            )
 
     delta("Export of 1% of a million rows, to the file in place", 40)
     # A system catalog has no triggers, so every export must scan.

@@ -408,6 +408,38 @@ def test_sftp_by_password_to_a_disk_that_fills_up(files, tmp_path):
         assert checksums == files.db.column("SELECT checksum FROM syncline.exports")
 
 
+def test_changes_that_the_worker_has_read_stay_pending_and_net_out_until_the_export(files):
+    files.db("INSERT INTO t VALUES (1, 'a'), (2, 'a'), (3, 'a'), (6, 'a')")
+    files.begin(options={"brake": False}).export()
+    for change in (
+        "UPDATE t SET a = 'b' WHERE id < 3; INSERT INTO t VALUES (4, 'a'), (5, 'a'); DELETE FROM t WHERE id IN (3, 6)",
+        "UPDATE t SET a = CASE id WHEN 1 THEN 'a' ELSE 'c' END; DELETE FROM t WHERE id = 4; INSERT INTO t VALUES (3, 'a')",
+    ):
+        files.db(change)
+        files.wait()
+    assert files.db("SELECT key, action, changes -> 'a' FROM syncline.plan('s')") == [
+        ("2", "update", {"old": "a", "new": "c"}),
+        ("5", "create", {"old": None, "new": "c"}),
+        ("6", "remove", None),
+    ]
+    assert files.db("SELECT key, state, synced_at IS NULL FROM syncline.records ORDER BY 1") == [
+        ("1", "synced", False),
+        ("2", "pending", False),
+        ("3", "synced", False),
+        ("5", "pending", True),
+        ("6", "pending", False),
+    ]
+    assert (files.status()["pending"], files.status()["synced"]) == (3, 2)
+    assert files.export() == b"action,id,a\r\nC,2,c\r\nA,5,c\r\nD,6,a\r\n"
+    assert (files.status()["pending"], files.status()["synced"]) == (0, 4)
+
+
+def test_a_key_left_out_after_the_worker_read_it_is_not_exported(files):
+    files.db("INSERT INTO t VALUES (1, 'a'), (2, 'a')")
+    files.begin().wait().call("alter_sync", "s", options={"only_keys": ["2"]})
+    assert files.export() == b"action,id,a\r\nA,2,a\r\n"
+
+
 def test_leaving_out_a_column_changes_no_row(files):
     files.db("ALTER TABLE t ADD b text; INSERT INTO t VALUES (1, 'a', 'b'), (2, 'a', 'b')")
     files.begin().export()

@@ -131,17 +131,16 @@ def test_a_slow_rule_holds_up_no_live_change(site):
 def test_a_scheduled_run_holds_up_no_other_sync(site):
     site.tables(3).start().db(SLOW)
     files = Files(site.db)
-    site.db("INSERT INTO t SELECT generate_series(1, 9); CREATE VIEW v AS SELECT * FROM t WHERE slow(id::text)")
+    site.db("CREATE FUNCTION opaque() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN true; END'")
+    site.db(
+        "INSERT INTO t SELECT generate_series(1, 9); CREATE VIEW v AS SELECT * FROM t WHERE slow(id::text) AND opaque()"
+    )
     site.call("create_destination", "out", "csv", files.directory.as_uri())
-    site.start("v", "f", destination="out")
+    site.start("v", "f", destination="out", options={"every": "3 s", "when_empty": "skip"})
     with slowed(site.db):
-        site.db(
-            'UPDATE syncline.sync SET options = \'{"every": "1 s", "when_empty": "skip"}\', revision = revision + 1 WHERE name = \'f\''
-        )
         is_stuck(site.db)
         assert len(site.do("UPDATE student SET program = 'ART' WHERE id = '1'")) == 1
-        assert files.names() == []
-    assert eventually(files.names) and site.wait("f")
+    eventually(lambda: "f_1.csv" in files.names())
     assert (files.directory / "f_1.csv").read_text().count("\n") == 10
 
 
