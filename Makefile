@@ -12,15 +12,18 @@ $(SELF_CONTAINED):
 else
 
 MODULE_big = syncline
-OBJS = $(patsubst %.cpp,%.o,$(wildcard src/*/*.cpp))
+GATEWAY_OBJS = $(patsubst %.cpp,%.o,$(wildcard src/gateway/*.cpp))
+OBJS = $(filter-out $(GATEWAY_OBJS),$(patsubst %.cpp,%.o,$(wildcard src/*/*.cpp)))
 DATA_built = build/syncline--$(EXTVERSION).sql
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
-EXTRA_CLEAN = build $(OBJS:.o=.d) $(UNIT_OBJS) $(UNIT_OBJS:.o=.d)
+EXTRA_CLEAN = build $(OBJS:.o=.d) $(UNIT_OBJS) $(UNIT_OBJS:.o=.d) $(GATEWAY_OBJS) $(GATEWAY_OBJS:.o=.d)
+LIBRARIES = $(shell pkg-config --libs libcurl libxslt)
 
-PG_CPPFLAGS = -Isrc -isystem $(shell $(PG_CONFIG) --includedir-server) -DSYNCLINE_VERSION='"$(EXTVERSION)"'
+PG_CPPFLAGS = -Isrc -isystem $(shell $(PG_CONFIG) --includedir-server) -DSYNCLINE_VERSION='"$(EXTVERSION)"' \
+	-isystem $(shell $(PG_CONFIG) --includedir) $(patsubst -I%,-isystem %,$(shell pkg-config --cflags libxslt))
 PG_CXXFLAGS = -std=gnu++20 -fPIC -pthread -Wall -Wextra -Wno-register -Wno-missing-field-initializers \
 	-fno-semantic-interposition -fvisibility-inlines-hidden -MMD -MP $(EXTRA_CXXFLAGS)
-SHLIB_LINK = -lstdc++ -lcurl -pthread
+SHLIB_LINK = -lstdc++ $(LIBRARIES) -pthread
 
 # The layers below PostgreSQL link into the unit tests on their own.
 UNIT_OBJS = $(patsubst %.cpp,%.o,$(wildcard test/unit/*.cpp))
@@ -29,7 +32,7 @@ PURE_OBJS = $(filter src/base/% src/connector/% src/transport/%,$(OBJS))
 override with_llvm = no
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
--include $(OBJS:.o=.d) $(UNIT_OBJS:.o=.d)
+-include $(OBJS:.o=.d) $(UNIT_OBJS:.o=.d) $(GATEWAY_OBJS:.o=.d)
 
 $(DATA_built): $(sort $(wildcard sql/extension/*.sql)) $(sort $(wildcard sql/connectors/*.json))
 	@mkdir -p build
@@ -37,7 +40,17 @@ $(DATA_built): $(sort $(wildcard sql/extension/*.sql)) $(sort $(wildcard sql/con
 
 build/unit: $(UNIT_OBJS) $(PURE_OBJS)
 	@mkdir -p build
-	$(CXX) $(CXXFLAGS) -o $@ $^ $(LDFLAGS) -lgtest -lgtest_main -lcurl
+	$(CXX) $(CXXFLAGS) -o $@ $^ $(LDFLAGS) -lgtest -lgtest_main $(LIBRARIES)
+
+.PHONY: gateway install-gateway
+gateway: build/syncline-gateway
+build/syncline-gateway: $(GATEWAY_OBJS) $(PURE_OBJS)
+	@mkdir -p build
+	$(CXX) $(CXXFLAGS) -o $@ $^ $(LDFLAGS) -lpq -lmicrohttpd $(LIBRARIES)
+
+install-gateway: gateway
+	$(MKDIR_P) '$(DESTDIR)$(bindir)'
+	$(INSTALL_PROGRAM) build/syncline-gateway '$(DESTDIR)$(bindir)'
 
 build/bare_loop: test/bench/bare_loop.cpp
 	@mkdir -p build

@@ -10,8 +10,11 @@ from pathlib import Path
 
 import campus
 import employees
-from support.cluster import Cluster, Database, give_to_server, installation, pg_config
+import messages
+from support.cluster import Cluster, Database, eventually, give_to_server, installation, pg_config
+from support.gateway import gateway
 from vendors.mainstay import Mainstay
+from vendors.server import Sink
 
 STUDENTS = 1000
 EMPLOYEES = 500
@@ -99,6 +102,30 @@ def delta_files(db: Database, outbound: Path) -> None:
     export("A phone changes, and the day comes for a hire and a termination")
 
 
+def messaging(db: Database) -> None:
+    db("CREATE DATABASE registrar")
+    registrar = db.cluster.database("registrar")
+    registrar("CREATE EXTENSION syncline")
+    with gateway(db) as ours, gateway(registrar) as theirs, contextlib.closing(Sink()) as crm:
+        messages.load(db, "opt_out.sql", vendor_token=messages.VENDOR_TOKEN, crm_url=crm.url)
+        print("\n== Messages: a student texts STOP, and the vendor posts that to the gateway")
+        print(messages.opt_out(ours, STUDENT))
+        db("SELECT syncline.wait('opt_out')")
+        show(
+            db,
+            "It is stored, and routed onward",
+            "SELECT routing, status, transformed_body FROM syncline.deliveries; TABLE sms_opt_out",
+        )
+        messages.connect(db, ours, registrar, theirs)
+        show(
+            db,
+            "A request to another database",
+            f"""SELECT syncline.publish('transcript', '{{"emplid": "{STUDENT}"}}')""",
+        )
+        eventually(lambda: db("TABLE transcript"))
+        show(db, "Its reply", "TABLE transcript")
+
+
 def prompt(db: Database, vendor: Mainstay) -> None:
     print(
         f"\nTry TABLE syncline.status; or change a ps_ table. To see the vendor's side:\n"
@@ -127,6 +154,7 @@ def main() -> int:
         print("\n".join(wrong) or f"The vendor equals the view. Calls over its limits: {vendor.over_limit}.")
         (outbound := cluster.directory / "outbound").mkdir()
         delta_files(db, give_to_server(outbound))
+        messaging(db)
         if "--psql" in sys.argv:
             prompt(db, vendor)
         return 1 if wrong or vendor.over_limit else 0

@@ -6,7 +6,7 @@ DO $$
 DECLARE
   role text;
 BEGIN
-  FOREACH role IN ARRAY '{syncline_monitor, syncline_operator, syncline_admin}'::text[] LOOP
+  FOREACH role IN ARRAY '{syncline_monitor, syncline_operator, syncline_admin, syncline_publisher, syncline_gateway}'::text[] LOOP
     IF to_regrole(role) IS NULL THEN
       BEGIN
         EXECUTE format('CREATE ROLE %I NOLOGIN', role);
@@ -19,6 +19,9 @@ BEGIN
   END IF;
   IF NOT pg_has_role('syncline_admin', 'syncline_operator', 'MEMBER') THEN
     GRANT syncline_operator TO syncline_admin;
+  END IF;
+  IF NOT pg_has_role('syncline_admin', 'syncline_publisher', 'MEMBER') THEN
+    GRANT syncline_publisher TO syncline_admin;
   END IF;
   -- Its owner could replace anything in it, and the worker would run that as a superuser.
   IF NOT (SELECT r.rolsuper FROM pg_namespace n JOIN pg_roles r ON r.oid = n.nspowner WHERE n.nspname = 'syncline') THEN
@@ -44,7 +47,7 @@ CREATE TABLE syncline.destination (
   id serial PRIMARY KEY,
   name text NOT NULL UNIQUE,
   connector text NOT NULL,
-  url text NOT NULL,
+  url text,  -- null: a node that only sends to us
   secret_name text,
   test_url text,
   test_secret_name text,
@@ -350,8 +353,9 @@ CREATE TABLE syncline.export_row (  -- positional
   key text COLLATE "C" NOT NULL,
   action text NOT NULL,
   data text NOT NULL,
-  before text,  -- these two set its record back while the run is open
+  before text,  -- these three set its record back while the run is open
   before_at timestamptz,
+  forced boolean NOT NULL DEFAULT false,
   PRIMARY KEY (sync_id, run, key)
 );
 

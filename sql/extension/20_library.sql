@@ -6,7 +6,7 @@ CREATE FUNCTION syncline._audit() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME
 CREATE FUNCTION syncline._caller() RETURNS oid LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'syncline_caller';
 CREATE FUNCTION syncline._identity() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'syncline_identity';
 CREATE FUNCTION syncline._worker_state() RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'syncline_worker_state';
-CREATE FUNCTION syncline._lock(sync_id int) RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'syncline_lock';
+CREATE FUNCTION syncline._lock(id int, kind text DEFAULT 'sync') RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'syncline_take_lock';
 CREATE FUNCTION syncline._wake() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'syncline_wake';
 CREATE FUNCTION syncline._invalidate(own_table text) RETURNS void LANGUAGE c STRICT
   AS 'MODULE_PATHNAME', 'syncline_announce';
@@ -50,6 +50,9 @@ CREATE FUNCTION syncline._export(sync_id int, is_full boolean, allow_partial boo
 CREATE FUNCTION syncline._wait(sync_id int, timeout interval) RETURNS boolean LANGUAGE c STRICT
   SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS 'MODULE_PATHNAME', 'syncline_wait';
 
+CREATE FUNCTION syncline._wait_for_queue(queue_id int, timeout interval) RETURNS boolean LANGUAGE c STRICT
+  SET enable_seqscan = off SET enable_bitmapscan = off AS 'MODULE_PATHNAME', 'syncline_wait_for_queue';
+
 -- Any change of definition makes the worker load them all again.
 CREATE FUNCTION syncline._definition_changed() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -61,7 +64,7 @@ DO $$
 DECLARE
   defined text;
 BEGIN
-  FOREACH defined IN ARRAY '{connector, secret, destination, sync, environment, audited}'::text[] LOOP
+  FOREACH defined IN ARRAY '{connector, secret, destination, sync, environment, audited, queue, operation, routing}'::text[] LOOP
     EXECUTE format('CREATE TRIGGER changed AFTER INSERT OR UPDATE OR DELETE ON syncline.%1$I
                     FOR EACH ROW EXECUTE FUNCTION syncline._definition_changed();
                     ALTER TABLE syncline.%1$I ENABLE ALWAYS TRIGGER changed', defined);

@@ -44,11 +44,33 @@ BEGIN ATOMIC
       production_identity = coalesce(excluded.production_identity, e.production_identity);
 END;
 
+-- Called by whatever is about to send for the first time, or again.
+CREATE FUNCTION syncline._begin_sending(the_destination int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  blocked text;
+BEGIN
+  IF (SELECT environment FROM syncline._here) = 'unset' AND (SELECT test_url IS NULL FROM syncline.destination WHERE id = the_destination) THEN
+    PERFORM syncline._declare('production', explicit => false);
+  END IF;
+  SELECT reason INTO blocked FROM syncline._endpoint WHERE destination_id = the_destination;
+  IF blocked IS NOT NULL THEN
+    RAISE NOTICE 'nothing is sent yet: %', blocked;
+  END IF;
+END $$;
+
+-- A sync or queue goes on only with the vendor account that it was started for.
+CREATE FUNCTION syncline._goes_on(home text, was syncline._here, wanted text, has_run boolean) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN wanted IS NOT DISTINCT FROM CASE
+  WHEN home <> (was).home THEN CASE WHEN home = (was).production_identity THEN 'production' END
+  WHEN (was).environment = 'unset' OR NOT (was).explicit AND NOT has_run THEN wanted
+  WHEN (was).environment = 'unconfirmed' THEN 'production'
+  ELSE (was).environment END;
+
 CREATE FUNCTION syncline.set_environment(environment text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
   wanted text := lower(btrim(environment));
   was syncline._here;
-  paused text;
+  stopped text;
 BEGIN
   IF wanted IS NULL OR wanted NOT IN ('production', 'test') THEN
     RAISE 'environment cannot be "%"', environment USING ERRCODE = 'invalid_parameter_value',
@@ -58,21 +80,19 @@ BEGIN
   PERFORM syncline._lock(id) FROM (SELECT id FROM syncline.sync ORDER BY id) s;
   SELECT * INTO was FROM syncline._here;
 
-  -- A sync goes on only with the vendor account that it was started for.
-  WITH stopped AS (
-    UPDATE syncline.sync s SET running = false
-    WHERE running AND wanted IS DISTINCT FROM CASE
-      WHEN s.home <> was.home THEN CASE WHEN s.home = was.production_identity AND wanted = 'production' THEN wanted END
-      WHEN was.environment = 'unset' OR NOT was.explicit AND NOT EXISTS (
-        SELECT FROM syncline.sync_state t WHERE t.sync_id = s.id AND t.environment IS NOT NULL) THEN wanted
-      WHEN was.environment = 'unconfirmed' THEN 'production'
-      ELSE was.environment END
-    RETURNING name)
-  SELECT string_agg(name, ', ' ORDER BY name) INTO paused FROM stopped;
+  PERFORM syncline._lock(id, 'queue') FROM (SELECT id FROM syncline.queue ORDER BY id) q;
+  WITH syncs AS (
+    UPDATE syncline.sync s SET running = false WHERE running AND NOT syncline._goes_on(s.home, was, wanted,
+      EXISTS (SELECT FROM syncline.sync_state t WHERE t.sync_id = s.id AND t.environment IS NOT NULL)) RETURNING name
+  ), queues AS (
+    UPDATE syncline.queue q SET paused = true WHERE NOT q.paused AND NOT syncline._goes_on(q.home, was, wanted,
+      EXISTS (SELECT FROM syncline.message WHERE queue_id = q.id)) RETURNING name)
+  SELECT string_agg(name, ', ' ORDER BY name) INTO stopped FROM (TABLE syncs UNION ALL TABLE queues) x;
+  UPDATE syncline.queue SET home = was.home;
   UPDATE syncline.sync SET home = was.home, revision = revision + 1;
   PERFORM syncline._declare(wanted, true);
-  IF paused IS NOT NULL THEN
-    RAISE NOTICE 'paused, having been started elsewhere: %', paused USING HINT = 'Start those that should run here.';
+  IF stopped IS NOT NULL THEN
+    RAISE NOTICE 'paused, having been started elsewhere: %', stopped USING HINT = 'Start or resume those that should run here.';
   END IF;
 END $$;
 COMMENT ON FUNCTION syncline.set_environment IS 'Says whether this database is ''production'' or ''test'', after a copy, restore or move.';

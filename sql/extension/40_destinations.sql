@@ -79,6 +79,8 @@ BEGIN
   -- The name is not repeated: a token given here by mistake must not reach the log.
   IF NOT (syncline._is_secret_name(d.secret_name) AND syncline._is_secret_name(d.test_secret_name)) THEN
     PERFORM syncline._refuse_quietly('the secret''s name is not valid', 'Give the name that set_secret was given.');
+  ELSIF d.connector = 'inbound' AND num_nonnulls(d.url, d.test_url) > 0 THEN
+    RAISE 'a node that only sends to us has no URL' USING ERRCODE = 'invalid_parameter_value', HINT = 'To send to it too, use connector webhook.';
   ELSIF lacking IS NOT NULL THEN
     RAISE 'connector "%" needs a secret', d.connector USING ERRCODE = 'invalid_parameter_value',
       HINT = format('Give %s => the name of a secret.', lacking);
@@ -90,7 +92,7 @@ BEGIN
   ELSIF d.test_url IS NULL AND d.test_secret_name IS NOT NULL THEN
     RAISE 'test_secret_name is given without test_url' USING ERRCODE = 'invalid_parameter_value',
       HINT = 'Give both, even if the URL is the same as production''s.';
-  ELSIF (rtrim(lower(d.url), '/'), d.secret_name) IS NOT DISTINCT FROM (rtrim(lower(d.test_url), '/'), d.test_secret_name) THEN
+  ELSIF d.url IS NOT NULL AND (rtrim(lower(d.url), '/'), d.secret_name) IS NOT DISTINCT FROM (rtrim(lower(d.test_url), '/'), d.test_secret_name) THEN
     RAISE 'the test URL and secret are production''s' USING ERRCODE = 'invalid_parameter_value',
       HINT = 'A copy of this database would reach real people. Give it another URL or secret.';
   END IF;
@@ -104,7 +106,8 @@ CREATE FUNCTION syncline.create_destination(
 DECLARE
   d syncline.destination;
 BEGIN
-  PERFORM syncline._require(name, 'name'), syncline._require(connector, 'connector'), syncline._require(url, 'url');
+  PERFORM syncline._require(name, 'name'), syncline._require(connector, 'connector');
+  PERFORM syncline._require(url, 'url') WHERE (syncline._connector(connector)).name <> 'inbound';
   d := (nextval('syncline.destination_id_seq'), name, (syncline._connector(connector)).name, btrim(url, E' \t\r\n'),
         secret_name, btrim(test_url, E' \t\r\n'), test_secret_name, rate_limits, max_in_flight,
         syncline._merge_options('{}', options));
@@ -131,6 +134,7 @@ BEGIN
   PERFORM syncline._sync(s.name, 'own', lock => true)
   FROM (SELECT x.name FROM syncline.sync x WHERE destination_id = d.id ORDER BY id) s;
 
+  PERFORM syncline._require_owner('routing', r.name, r.owner) FROM syncline.routing r WHERE destination_id = d.id;
   d.url := coalesce(btrim(url, E' \t\r\n'), d.url);
   d.secret_name := coalesce(secret_name, d.secret_name);
   d.test_url := nullif(coalesce(btrim(test_url, E' \t\r\n'), d.test_url), '');
@@ -163,13 +167,15 @@ DECLARE
 BEGIN
   PERFORM syncline._require_read_committed();
   DELETE FROM syncline.destination WHERE id = d.id;  -- first, to wait out a create_sync that is using it
-  users := (SELECT string_agg(s.name, ', ' ORDER BY s.name) FROM syncline.sync s WHERE destination_id = d.id);
+  users := (SELECT string_agg(u.name, ', ' ORDER BY u.name) FROM (SELECT s.name FROM syncline.sync s WHERE destination_id = d.id
+            UNION ALL SELECT r.name FROM syncline.routing r WHERE d.id IN (destination_id, sender_id)) u);
   IF users IS NOT NULL THEN
     RAISE 'destination "%" is used by %', name, users USING ERRCODE = 'dependent_objects_still_exist',
-      HINT = 'Drop those syncs first.';
+      HINT = 'Drop those syncs and routings first.';
   END IF;
   DELETE FROM syncline.destination_state WHERE destination_id = d.id;
+  DELETE FROM syncline.credential WHERE destination_id = d.id;
   DELETE FROM syncline.quota_use WHERE destination_id = d.id;
   DELETE FROM syncline.call WHERE destination_id = d.id AND NOT kept;
 END $$;
-COMMENT ON FUNCTION syncline.drop_destination IS 'Removes a destination that no sync uses, with its history.';
+COMMENT ON FUNCTION syncline.drop_destination IS 'Removes a destination that no sync or routing uses, with its history.';

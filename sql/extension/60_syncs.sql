@@ -28,6 +28,8 @@ BEGIN
   ELSIF coalesce(cardinality(s.key_columns), 0) NOT BETWEEN 1 AND 16 THEN
     RAISE '%', CASE WHEN s.key_columns IS NULL THEN format('%s has no primary key', s.source) ELSE 'a key has 1 to 16 columns' END
       USING ERRCODE = 'invalid_parameter_value', HINT = 'Name the key with key_columns => ''{column}''.';
+  ELSIF (SELECT url IS NULL FROM syncline.destination WHERE id = s.destination_id) THEN
+    RAISE 'the destination only sends to us' USING ERRCODE = 'wrong_object_type', HINT = 'Give one that has a URL.';
   ELSIF s.on_removed NOT IN ('keep', 'clear', 'delete') THEN
     RAISE 'on_removed cannot be "%"', s.on_removed USING ERRCODE = 'invalid_parameter_value',
       HINT = 'It must be keep, clear or delete.';
@@ -110,9 +112,13 @@ BEGIN
   PERFORM syncline._follow_source(s.id);
   DELETE FROM syncline.hand_watch WHERE sync_id = s.id AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relation);
   PERFORM syncline._install_sync(s.id);
-  IF EXISTS (SELECT FROM syncline.sync x JOIN syncline.export_run r ON r.sync_id = x.id WHERE x.id = s.id AND x.key_types <> s.key_types) THEN
-    RAISE 'the key of a sync that has written files cannot change its type' USING ERRCODE = 'feature_not_supported',
-      HINT = 'Create another sync.';
+  IF syncline._writes_files(s.destination_id) AND (SELECT key_types FROM syncline.sync WHERE id = s.id) <> s.key_types THEN
+    IF syncline._open_run(s.id) > 1 THEN
+      RAISE 'the key of a sync that has written files cannot change its type' USING ERRCODE = 'feature_not_supported',
+        HINT = 'Create another sync.';
+    END IF;
+    PERFORM syncline._forget_records(s.id);
+    DELETE FROM syncline.sync_state WHERE sync_id = s.id;
   END IF;
 END $$;
 COMMENT ON FUNCTION syncline.alter_sync IS 'Changes what is given and keeps the rest. Only records whose payload changes are sent.';

@@ -4,7 +4,6 @@ CREATE FUNCTION syncline.start(name text) RETURNS void LANGUAGE plpgsql SECURITY
 DECLARE
   s syncline.sync := syncline._sync(name, 'use', lock => true);
   here syncline._here := (SELECT h FROM syncline._here h);
-  blocked text;
 BEGIN
   -- An operator may resume a sync. Letting it loose on a vendor account is its owner's decision.
   IF NOT EXISTS (SELECT FROM syncline.sync_state WHERE sync_id = s.id AND (home, environment) = (here.home, here.environment))
@@ -12,15 +11,9 @@ BEGIN
     RAISE 'must be owner of sync "%" to start it for the first time in this database', name
       USING ERRCODE = 'insufficient_privilege';
   END IF;
-  IF here.environment = 'unset' AND (SELECT test_url IS NULL FROM syncline.destination WHERE id = s.destination_id) THEN
-    PERFORM syncline._declare('production', explicit => false);
-  END IF;
   UPDATE syncline.sync SET running = true, home = here.home, revision = revision + 1
   WHERE id = s.id AND (running, home) <> (true, here.home);
-  SELECT reason INTO blocked FROM syncline._endpoint WHERE destination_id = s.destination_id;
-  IF blocked IS NOT NULL THEN
-    RAISE NOTICE 'nothing is sent yet: %', blocked;
-  END IF;
+  PERFORM syncline._begin_sending(s.destination_id);
 END $$;
 COMMENT ON FUNCTION syncline.start IS 'Starts or resumes a sync. The first start loads everything.';
 
@@ -36,9 +29,12 @@ CREATE FUNCTION syncline.wait(name text, timeout interval DEFAULT '1 minute') RE
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
   PERFORM syncline._require(timeout, 'timeout');
+  IF NOT EXISTS (SELECT FROM syncline.sync s WHERE s.name = wait.name) AND EXISTS (SELECT FROM syncline.queue q WHERE q.name = wait.name) THEN
+    RETURN syncline._wait_for_queue((SELECT id FROM syncline.queue q WHERE q.name = wait.name), timeout);
+  END IF;
   RETURN syncline._wait((syncline._sync(name, 'use')).id, timeout);
 END $$;
-COMMENT ON FUNCTION syncline.wait IS 'True once all that was committed before the call is delivered or parked. False on timeout, or if the sync is paused or held.';
+COMMENT ON FUNCTION syncline.wait IS 'True once all that was committed before the call is delivered or parked. False on timeout, or if the sync is paused or held, or the queue paused or blocked.';
 
 -- Hands record keys, or with null the whole source, to the worker.
 CREATE FUNCTION syncline._enqueue(the_sync int, keys text[], cause text, ask int, bulk boolean) RETURNS void

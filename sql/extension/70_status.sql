@@ -76,28 +76,34 @@ RETURN coalesce(
   CASE WHEN syncline._needs_scans(the_sync) AND NOT EXISTS (SELECT FROM syncline.rule WHERE sync_id = the_sync AND enabled AND kind <> 'stale')
        THEN 'part of the source has no triggers (see syncline.sources), and no rule looks for its changes. Turn one on with alter_rule, or add one with create_rule.' END);
 
+CREATE FUNCTION syncline._worker_problem() RETURNS text LANGUAGE sql
+RETURN (SELECT CASE
+  WHEN worker = 'not preloaded' THEN 'the library is not preloaded, so changes are captured but not sent. '
+                                     'Add syncline to shared_preload_libraries and restart the server.'
+  WHEN pg_is_in_recovery() THEN 'this is a standby, which sends nothing. Look at the primary.'
+  WHEN worker LIKE 'the worker%' THEN worker
+  WHEN worker = 'no slot' THEN 'there is no free worker slot. Raise max_worker_processes and restart the server.' END
+  FROM syncline._worker_state() worker);
+
+-- So that psql can show a table with a reason in 120 columns.
+CREATE FUNCTION syncline._wrapped(reason text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN rtrim(regexp_replace(reason, '(.{1,34})(?: |$)|(\S+) ?', E'\\1\\2\n', 'g'), E'\n');
+
 -- The state and its reason, without counting all of a sync's records.
 CREATE FUNCTION syncline._state(s syncline.sync, OUT state text, OUT reason text) LANGUAGE plpgsql AS $$
 DECLARE
-  worker text := syncline._worker_state();
   inherited boolean := s.home <> syncline._identity();
   waiting boolean := NOT syncline._writes_files(s.destination_id) AND EXISTS (SELECT FROM syncline.record WHERE sync_id = s.id AND stage IN (1, 4) AND marked_at IS NOT NULL);
-  no_preload constant text := 'the library is not preloaded, so changes are captured but not sent. '
-                              'Add syncline to shared_preload_libraries and restart the server.';
 BEGIN
   IF NOT s.running OR inherited AND (SELECT environment FROM syncline._here) <> 'unconfirmed' THEN
     state := 'paused';
-    reason := CASE WHEN worker = 'not preloaded' THEN no_preload
+    reason := CASE WHEN syncline._worker_state() = 'not preloaded' THEN syncline._worker_problem()
                    WHEN inherited THEN 'inherited from another database, and may hold real people''s data. Start it when that is safe.' END;
     RETURN;
   END IF;
 
   state := 'stalled';
-  reason := CASE WHEN pg_is_in_recovery() THEN 'this is a standby, which sends nothing. Look at the primary.'
-                 WHEN worker = 'not preloaded' THEN no_preload
-                 WHEN worker LIKE 'the worker%' THEN worker
-                 WHEN worker = 'no slot' THEN 'there is no free worker slot. Raise max_worker_processes and restart the server.' END;
-  reason := coalesce(reason, syncline._destination_problem(s.destination_id),
+  reason := coalesce(syncline._worker_problem(), syncline._destination_problem(s.destination_id),
                      (SELECT error FROM syncline.sync_state WHERE sync_id = s.id), syncline._capture_problem(s.id), syncline._rule_problem(s.id),
                      (SELECT format('%s is not delivered: %s. It is tried until it is; later runs wait for it.', file, error)
                       FROM syncline.export_run WHERE sync_id = s.id AND due_at IS NOT NULL AND error IS NOT NULL ORDER BY run LIMIT 1),
@@ -142,8 +148,7 @@ BEGIN ATOMIC
            (SELECT avg(duration) FROM (SELECT duration FROM syncline.call WHERE destination_id = s.destination_id AND NOT kept
                                        ORDER BY at DESC LIMIT 100) c)
            * ceil(n.calls / coalesce(d.max_in_flight, (c.definition #>> '{limits,in_flight}')::numeric, 16)))) END,
-         -- Wrapped, so that psql can show the table in 120 columns.
-         rtrim(regexp_replace(t.reason, '(.{1,34})(?: |$)|(\S+) ?', E'\\1\\2\n', 'g'), E'\n')
+         syncline._wrapped(t.reason)
   FROM syncline.sync s JOIN syncline.destination d ON d.id = s.destination_id JOIN syncline.connector c ON c.name = d.connector,
        syncline._state(s) t,
        syncline._open_run(s.id) open_run,

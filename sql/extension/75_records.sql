@@ -12,9 +12,11 @@ SELECT s.name AS sync, r.key,
        (SELECT response FROM syncline.call c WHERE (c.sync_id, c.key) = (r.sync_id, r.key) ORDER BY at DESC LIMIT 1) AS last_response,
        (SELECT status::int FROM syncline.call c WHERE (c.sync_id, c.key) = (r.sync_id, r.key) ORDER BY at DESC LIMIT 1) AS last_status,
        coalesce(r.last_error, r.problem_details[1]) AS last_error,
-       CASE WHEN r.run > coalesce((SELECT max(run) FROM syncline.export_run WHERE sync_id = s.id), 0)
-            THEN (SELECT before_at FROM syncline.export_row e WHERE (e.sync_id, e.run, e.key) = (r.sync_id, r.run, r.key))
-            ELSE coalesce((SELECT cut_at FROM syncline.export_run x WHERE (x.sync_id, x.run) = (r.sync_id, r.run)), r.synced_at) END AS synced_at,
+       -- For a file, the time of the run rather than that of the reading.
+       (SELECT coalesce((SELECT cut_at FROM syncline.export_run WHERE sync_id = s.id AND cut_at + duration >= at ORDER BY run LIMIT 1), at)
+        FROM (SELECT CASE WHEN r.run > coalesce((SELECT max(run) FROM syncline.export_run WHERE sync_id = s.id), 0)
+                THEN (SELECT before_at FROM syncline.export_row e WHERE (e.sync_id, e.run, e.key) = (r.sync_id, r.run, r.key))
+                ELSE r.synced_at END) x(at)) AS synced_at,
        greatest(r.checked_at, t.scanned_at) AS checked_at,
        coalesce(greatest(r.checked_at, t.scanned_at) < statement_timestamp()
                 - (SELECT min(stale_after) FROM syncline.rule WHERE sync_id = s.id), false) AS stale,

@@ -152,7 +152,7 @@ BEGIN
   PERFORM syncline._require_read_committed();
   IF EXISTS (SELECT FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted AND (r.marked_at IS NOT NULL OR r.run = syncline._open_run(s.id))) THEN
     RAISE 'key "%" still has work pending, which would make new history', wanted USING ERRCODE = 'object_in_use',
-      HINT = 'Call syncline.wait(), then try again.';
+      HINT = 'Call syncline.wait(), or for a file sync export(), then try again.';
   END IF;
   -- A file cannot lose a row and stay the same file, so those that have the key can no longer be delivered again.
   FOR exported IN SELECT x.* FROM syncline.export_run x WHERE x.sync_id = s.id

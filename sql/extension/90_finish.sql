@@ -12,10 +12,10 @@ BEGIN
     EXECUTE format('ALTER FUNCTION %s SET search_path = pg_catalog, pg_temp SET jit = off', object.name);
   END LOOP;
 
-  -- Everything is dumped but secrets and the built-in connectors.
+  -- Everything is dumped but secrets, credentials and the built-in connectors.
   FOR object IN
     SELECT oid, relname FROM pg_class
-    WHERE relnamespace = 'syncline'::regnamespace AND relkind IN ('r', 'S') AND relname <> 'secret'
+    WHERE relnamespace = 'syncline'::regnamespace AND relkind IN ('r', 'S') AND relname NOT IN ('secret', 'credential')
   LOOP
     PERFORM pg_extension_config_dump(object.oid, CASE object.relname WHEN 'connector' THEN 'WHERE NOT builtin' ELSE '' END);
   END LOOP;
@@ -33,7 +33,7 @@ BEGIN
 END $$;
 
 -- Whoever adds a partition must be able to clone its trigger. On a table with no watch it does nothing.
-GRANT EXECUTE ON FUNCTION syncline._capture, syncline._audit TO PUBLIC;
+GRANT EXECUTE ON FUNCTION syncline._capture, syncline._audit, syncline._publish_row TO PUBLIC;
 
 GRANT USAGE ON SCHEMA syncline TO syncline_monitor;
 GRANT SELECT ON syncline.status, syncline.sources, syncline.quota, syncline.responses, syncline.exports TO syncline_monitor;
@@ -55,3 +55,16 @@ GRANT UPDATE ON syncline.rules TO syncline_admin;
 GRANT EXECUTE ON FUNCTION syncline.flatten, syncline._require, syncline._column_names, syncline._all_columns,
   syncline._index_columns, syncline._column_type, syncline._derived_name, syncline._dating_column, syncline._dating_key,
   syncline._latest_rows, syncline._child_rows TO syncline_admin;
+
+GRANT SELECT ON syncline.queues, syncline.routings TO syncline_monitor;
+GRANT EXECUTE ON FUNCTION syncline._queues TO syncline_monitor;
+GRANT SELECT ON syncline.messages, syncline.deliveries TO syncline_operator;
+GRANT EXECUTE ON FUNCTION syncline._status_name, syncline.pause_queue, syncline.resume_queue, syncline.resubmit, syncline.cancel,
+  syncline.edit, syncline.ping TO syncline_operator;
+GRANT EXECUTE ON FUNCTION syncline.create_queue, syncline.alter_queue, syncline.drop_queue,
+  syncline.create_operation, syncline.alter_operation, syncline.drop_operation,
+  syncline.create_routing, syncline.alter_routing, syncline.drop_routing, syncline.set_credential, syncline.drop_credential,
+  syncline.publish_changes, syncline.unpublish_changes TO syncline_admin;
+GRANT USAGE ON SCHEMA syncline TO syncline_publisher, syncline_gateway;
+GRANT EXECUTE ON FUNCTION syncline.publish, syncline.request TO syncline_publisher;
+GRANT EXECUTE ON FUNCTION syncline.receive TO syncline_gateway;

@@ -59,6 +59,44 @@ class ExactParser final : public nlohmann::json_sax<Json> {
   std::vector<Json*> open_;
 };
 
+class Checker final : public nlohmann::json_sax<Json> {
+ public:
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(number_integer_t /*value*/) override { return true; }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
+  bool number_float(number_float_t /*value*/, const string_t& /*digits*/) override { return true; }
+  bool string(string_t& value) override {
+    if (depth_ == 1 && at_type_) type = value;
+    return true;
+  }
+  bool binary(binary_t& /*value*/) override { return true; }
+  bool key(string_t& name) override {
+    at_type_ = name == "type";
+    return true;
+  }
+  bool start_object(size_t size) override { return start_array(size); }
+  bool end_object() override { return end_array(); }
+  bool start_array(size_t /*size*/) override {
+    if (++depth_ > kMaxJsonDepth)
+      throw Error(sqlstate::kLimitExceeded, "the JSON nests deeper than 64 levels");
+    return true;
+  }
+  bool end_array() override {
+    --depth_;
+    return true;
+  }
+  bool parse_error(size_t at, const std::string& token, const Json::exception& /*error*/) override {
+    throw Error("22032", "the JSON is malformed at byte " + std::to_string(at) + ", near " + quote(token));
+  }
+
+  Text type;
+
+ private:
+  size_t depth_ = 0;
+  bool at_type_ = false;
+};
+
 void write_string(const std::string& text, std::string& out) {
   const auto needs_escape = [](char c) { return c < ' ' || c > '~' || c == '"' || c == '\\'; };
   if (std::none_of(text.begin(), text.end(), needs_escape))
@@ -101,6 +139,12 @@ Json parse_json(std::string_view text) {
   std::optional<Json> result = try_parse_json(text);
   if (!result) throw invalid(quote(text) + " is not JSON, or nests deeper than 64 levels");
   return std::move(*result);
+}
+
+Text check_json(std::string_view text) {
+  Checker checker;
+  Json::sax_parse(text, &checker);
+  return checker.type;
 }
 
 std::string dump(const Json& value) {

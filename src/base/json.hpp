@@ -15,6 +15,9 @@ inline constexpr size_t kMaxJsonDepth = 64;
 // Empty if the text is not JSON, or nests deeper than kMaxJsonDepth.
 std::optional<Json> try_parse_json(std::string_view text);
 Json parse_json(std::string_view text);
+// Throws unless it is JSON within that depth. It builds nothing, and returns the text of a
+// top-level member "type", which is how an event names itself.
+Text check_json(std::string_view text);
 // ASCII only, so the result can be stored in a database of any encoding.
 std::string dump(const Json& value);
 

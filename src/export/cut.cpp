@@ -81,7 +81,9 @@ void catch_up(Sync& sync, RunCutter& cutter) {
   if (sync.binding->config.only_keys)  // it may have been narrowed since
     pg::statement(
         "SELECT key FROM syncline.export_row WHERE sync_id = $1 AND run = syncline._open_run($1::int)")
-        .stream({sync.id}, [&](const pg::Row& row) { cutter.mark(row[0].text(), mark); });
+        .stream({sync.id}, [&](const pg::Row& row) {
+          if (!sync.binding->covers(row[0].text())) cutter.mark(row[0].text(), mark);
+        });
   for (const Lane lane : {Lane::live, Lane::bulk})
     for (sync.hints.backlog[lane] = true; sync.hints.backlog[lane];)
       RunCutter::step([&] { take_backlog(sync, lane); });
@@ -101,7 +103,7 @@ void catch_up(Sync& sync, RunCutter& cutter) {
 }
 
 // The caller holds the sync's lock.
-Run cut_run(int sync_id, bool full, bool allow_partial) {
+Run cut_run(int sync_id, bool full, bool allow_partial) try {
   const Time started = now();
   // The worker takes the sync up afresh, since this changes what it remembers of it.
   pg::sql("UPDATE syncline.sync SET revision = revision + 1 WHERE id = $1", {sync_id});
@@ -126,16 +128,16 @@ Run cut_run(int sync_id, bool full, bool allow_partial) {
   const Run run = render_run(sync, number, full || number == 1, omitted, started);
   save_state(sync);
   return run;
-}
-
-void export_now(const pg::Row& arguments, const pg::Emit& emit) try {
-  const Run run = cut_run(arguments[0].as<int>(), arguments[1].get<bool>(), arguments[2].get<bool>());
-  emit({run.number, run.added, run.changed, run.removed});
 } catch (const Error& error) {
   // The rollback forgets which rows made the file incomplete, and no trigger may have told the worker of
   // them.
-  if (error.code == "22000") pg::post({.rescan_sync = arguments[0].as<int>()});
+  if (error.code == "22000") pg::post({.rescan_sync = sync_id});
   throw;
+}
+
+void export_now(const pg::Row& arguments, const pg::Emit& emit) {
+  const Run run = cut_run(arguments[0].as<int>(), arguments[1].get<bool>(), arguments[2].get<bool>());
+  emit({run.number, run.added, run.changed, run.removed});
 }
 
 }  // namespace
@@ -143,7 +145,7 @@ void export_now(const pg::Row& arguments, const pg::Emit& emit) try {
 void cut_for_worker(const Texts& job, const pg::Send& /*send*/) {
   const int sync_id = std::stoi(job.at(1).value_or(""));
   pg::transaction("exporting", [&] {
-    pg::lock_sync(sync_id);
+    pg::lock("sync", sync_id);
     // Anything that was done to the sync since the worker asked makes it think again.
     if (!pg::sql_value<bool>(
             "SELECT EXISTS (SELECT FROM syncline.sync WHERE id = $1 AND running AND revision = $2::int)",

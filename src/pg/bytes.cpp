@@ -8,6 +8,10 @@ extern "C" {
 #include "common/hmac.h"
 #include "common/md5.h"
 #include "common/sha2.h"
+
+// From libpq/scram.h, which would take Kerberos's headers to include.
+char* pg_be_scram_build_secret(const char* password);
+bool scram_verify_plain_password(const char* username, const char* password, const char* secret);
 }
 
 namespace syncline::pg {
@@ -77,6 +81,21 @@ std::string hmac_sha256(std::string_view key, std::string_view bytes) {
     return done;
   }));
   return digest;
+}
+
+bool same_secret(std::string_view a, std::string_view b) {
+  unsigned difference = a.size() == b.size() ? 0 : 1;
+  for (size_t i = 0; i < std::min(a.size(), b.size()); ++i)
+    difference |= static_cast<unsigned char>(a[i] ^ b[i]);
+  return difference == 0;
+}
+
+std::string hash_password(const std::string& password) {
+  return call([&] { return pg_be_scram_build_secret(password.c_str()); });
+}
+
+bool verify_password(const std::string& password, const std::string& hash) {
+  return call([&] { return scram_verify_plain_password("a node", password.c_str(), hash.c_str()); });
 }
 
 std::string md5_in_hex(std::string_view bytes) {

@@ -34,6 +34,11 @@ class Sha256 {
 };
 
 std::string hmac_sha256(std::string_view key, std::string_view bytes);
+bool same_secret(std::string_view a,
+                 std::string_view b);  // in a time that does not depend on where they differ
+// Salted and slow, as PostgreSQL stores its own passwords.
+std::string hash_password(const std::string& password);
+bool verify_password(const std::string& password, const std::string& hash);
 std::string md5_in_hex(std::string_view bytes);
 std::string to_base64(std::string_view bytes);
 Text from_base64(std::string_view text);

@@ -161,6 +161,8 @@ void make_storable(char* bytes, size_t length) noexcept {
   }
 }
 
+void require_storable(const std::string& text) { to_server(text); }
+
 std::string storable(std::string bytes) {
   make_storable(bytes.data(), bytes.size());
   return bytes;

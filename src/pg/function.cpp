@@ -13,8 +13,10 @@ Row arguments_of(FunctionCallInfo fcinfo, Oid& result_type) {
   int count = 0;
   result_type = pg::call([&] { return get_func_signature(fcinfo->flinfo->fn_oid, &types, &count); });
   Row arguments;
-  for (int i = 0; i < count; ++i)
-    arguments.push_back(to_value(PG_GETARG_DATUM(i), PG_ARGISNULL(i), types[i]));
+  for (int i = 0; i < count; ++i) {
+    const Oid type = IsPolymorphicType(types[i]) ? get_fn_expr_argtype(fcinfo->flinfo, i) : types[i];
+    arguments.push_back(to_value(PG_GETARG_DATUM(i), PG_ARGISNULL(i), type));
+  }
   return arguments;
 }
 

@@ -1,163 +1,114 @@
 #include "pg/helper.hpp"
 
+#include <set>
+
 #include "pg/datum.hpp"
+#include "pg/mailbox.hpp"
 #include "pg/process.hpp"
 #include "pg/transaction.hpp"
-
-extern "C" {
-#include "storage/dsm.h"
-#include "storage/shm_mq.h"
-}
 
 namespace syncline::pg {
 namespace {
 
-constexpr size_t kQueueBytes = size_t{256} << 10U;
 constexpr Duration kLongestWaitForSlot = 3s;
 
-// A segment has this, the queue, and the job.
-struct alignas(MAXIMUM_ALIGNOF) Header {
-  Oid database;
-  size_t job_bytes;
-};
-
-// The first byte of each message.
-constexpr char kResult = 'R';
-constexpr char kFailure = 'F';
-constexpr char kEnd = 'E';
-
 int running = 0;
+uint64_t tickets = 0;
 
-Header* header_of(dsm_segment* segment) { return static_cast<Header*>(dsm_segment_address(segment)); }
-shm_mq* queue_of(dsm_segment* segment) { return reinterpret_cast<shm_mq*>(header_of(segment) + 1); }
-char* job_of(dsm_segment* segment) { return reinterpret_cast<char*>(queue_of(segment)) + kQueueBytes; }
+// Slots go to urgent jobs, then to those that have waited longest. Never destroyed, like the worker that owns
+// the helpers.
+std::set<std::pair<bool, uint64_t>>& waiting() {
+  static auto& tickets_waiting = *new std::set<std::pair<bool, uint64_t>>;
+  return tickets_waiting;
+}
 
 }  // namespace
 
-struct Helper::State {
-  std::string job;
-  Time asked = now();
-  dsm_segment* segment = nullptr;
-  shm_mq_handle* queue = nullptr;
-  BackgroundWorkerHandle* process = nullptr;
-  std::string message;
-  std::optional<Error> failure;
-  bool done = false;
-
-  void make_segment() {
-    segment = dsm_create(sizeof(Header) + kQueueBytes + job.size(), 0);
-    dsm_pin_mapping(segment);
-    *header_of(segment) = {MyDatabaseId, job.size()};
-    memcpy(job_of(segment), job.data(), job.size());
-    shm_mq_set_receiver(shm_mq_create(queue_of(segment), kQueueBytes), MyProc);
-    queue = shm_mq_attach(queue_of(segment), segment, nullptr);
-    // Also when the worker exits, so that no helper keeps its database from being dropped.
-    on_dsm_detach(
-        segment,
-        [](dsm_segment*, Datum self) {
-          const auto* state = reinterpret_cast<State*>(self);
-          if (state->process != nullptr && !state->done) TerminateBackgroundWorker(state->process);
-        },
-        PointerGetDatum(this));
-  }
-
-  void start() {
-    // Half of the server's slots stay for parallel queries, replication and other databases.
-    if (running >= std::max(max_worker_processes / 2, 1)) {
-      asked = now();
-      return;
-    }
-    MemoryContext context = MemoryContextSwitchTo(TopMemoryContext);
-    const std::shared_ptr<void> restore(nullptr, [&](void*) { MemoryContextSwitchTo(context); });
-    call([&] {
-      if (segment == nullptr) make_segment();
-      BackgroundWorker description = describe_process("syncline_helper", "syncline helper");
-      description.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment));
-      description.bgw_notify_pid = MyProcPid;
-      if (RegisterDynamicBackgroundWorker(&description, &process)) shm_mq_set_handle(queue, process);
-    });
-    if (process != nullptr)
-      ++running;
-    else if (running == 0 && now() > asked + kLongestWaitForSlot)
-      throw Error("53400", "there is no free worker slot for a helper process",
-                  "Raise max_worker_processes and restart the server.");
-  }
-
-  void receive() {
-    Size length = 0;
-    void* bytes = nullptr;
-    const shm_mq_result result = call([&] { return shm_mq_receive(queue, &length, &bytes, true); });
-    if (result == SHM_MQ_DETACHED)
-      throw Error("57P01", "a helper process was stopped before it had finished");
-    if (result == SHM_MQ_SUCCESS) message.assign(static_cast<const char*>(bytes), length);
-  }
-};
-
-Helper::Helper(const Texts& job) : state_(std::make_unique<State>()) { pack(job, state_->job); }
+Helper::Helper(const Texts& job, bool is_urgent) : ticket_(!is_urgent, ++tickets), job_(job) {
+  waiting().insert(ticket_);
+}
 
 Helper::~Helper() {
-  if (state_->queue != nullptr) shm_mq_detach(state_->queue);
-  if (state_->segment != nullptr) dsm_detach(state_->segment);
-  if (state_->process == nullptr) return;
-  pfree(state_->process);
+  waiting().erase(ticket_);
+  if (!started_) return;
   --running;
+  if (done_ && channel_) channel_->release();  // it leaves by itself
+}
+
+void Helper::start() const {
+  // Half of the server's slots stay for parallel queries, replication and other databases.
+  if (running + std::distance(waiting().begin(), waiting().find(ticket_)) >=
+      std::max(max_worker_processes / 2, 2) - (ticket_.first ? 1 : 0)) {
+    asked_ = now();
+    return;
+  }
+  Channel& channel = channel_ ? *channel_ : channel_.emplace();
+  BackgroundWorker description = describe_process("syncline_helper", "syncline helper");
+  description.bgw_main_arg = UInt32GetDatum(channel.handle());
+  memcpy(description.bgw_extra, &MyDatabaseId, sizeof MyDatabaseId);
+  BackgroundWorkerHandle* process = launch_process(description);
+  if (process == nullptr && running == 0 && now() > asked_ + kLongestWaitForSlot)
+    throw Error("53400", "there is no free worker slot for a helper process",
+                "Raise max_worker_processes and restart the server.");
+  if (process == nullptr) return;
+  started_ = true;
+  ++running;
+  waiting().erase(ticket_);
+  channel.bind_to(process);
+  channel.send({std::exchange(job_, {})});
 }
 
 Time Helper::due() const {
-  State& s = *state_;
-  if (s.done || s.failure || !s.message.empty()) return kAlways;
+  if (done_ || failure_) return kAlways;
   try {
-    if (s.process == nullptr) s.start();
-    if (s.process != nullptr) s.receive();
+    if (!started_) start();
+    // The helper sets our latch; only a slot that comes free does not.
+    return !started_ ? now() + 100ms : channel_.value().poll() ? kAlways : now() + 1h;
   } catch (const std::exception&) {
-    s.failure = current_error();
+    failure_ = current_error();
+    return kAlways;
   }
-  // The helper sets our latch; only a slot that comes free does not.
-  return s.failure || !s.message.empty() ? kAlways : now() + (s.process == nullptr ? 100ms : 1h);
 }
 
 Lines Helper::take() {
-  State& s = *state_;
-  due();
-  if (s.failure) throw Error(*s.failure);
-  if (s.message.empty()) return {};
-  const std::string message = std::exchange(s.message, {});
-  Lines lines;
-  for (std::string_view rest = std::string_view(message).substr(1); !rest.empty();)
-    lines.push_back(unpack_line(rest));
-  s.done = message[0] != kResult;
-  if (message[0] != kFailure) return lines;
-  const Texts& parts = lines.at(0);
-  throw Error(parts.at(0).value_or(""), parts.at(1).value_or(""), parts.at(2).value_or(""));
+  if (due() != kAlways || done_) return {};
+  if (failure_) throw Error(*failure_);
+  if (channel_.value().is_closed())
+    throw Error("57P01", "a helper process was stopped before it had finished");
+  done_ = true;  // if what comes is an error
+  Lines lines = channel_.value().receive().value_or(Lines());
+  done_ = lines.empty();
+  return lines;
 }
 
-bool Helper::done() const { return state_->done; }
+void Helper::give(const Texts& job) {
+  done_ = false;
+  channel_.value().send({job});
+}
 
-void serve_as_helper(uintptr_t segment_id, void (*work)(const Texts& job, const Send& send)) {
-  dsm_segment* segment = dsm_attach(DatumGetUInt32(segment_id));
-  if (segment == nullptr) return;  // the worker no longer wants it
-  shm_mq_set_sender(queue_of(segment), MyProc);
-  shm_mq_handle* queue = shm_mq_attach(queue_of(segment), segment, nullptr);
-  start_background_process(header_of(segment)->database);
+void serve_as_helper(uint32_t channel_handle, void (*work)(const Texts& job, const Send& send)) {
+  Oid database = InvalidOid;
+  memcpy(&database, MyBgworkerEntry->bgw_extra, sizeof database);
+  start_background_process(database);
   entry([&] {
-    const auto send = [&](char kind, const Lines& lines) {
-      std::string bytes(1, kind);
-      for (const Texts& line : lines) pack(line, bytes);
-      if (call([&] { return shm_mq_send(queue, bytes.size(), bytes.data(), false, true); }) ==
-          SHM_MQ_DETACHED)
-        proc_exit(0);
+    const std::unique_ptr<Channel> channel = Channel::join(channel_handle);
+    if (!channel) return;
+    pin_worker_settings();
+    const Send send = [&](const Lines& lines) {
+      if (!lines.empty()) channel->send(lines);
+      for (; !channel->all_sent(); channel->poll()) nap(1s);
     };
-    try {
-      pin_worker_settings();
-      std::string_view job(job_of(segment), header_of(segment)->job_bytes);
-      work(unpack_line(job), [&](const Lines& lines) {
-        if (!lines.empty()) send(kResult, lines);
-      });
-    } catch (const std::exception&) {
-      const Error error = current_error();
-      return send(kFailure, {{error.code, error.message, error.hint}});
+    for (;; reload_settings()) {
+      while (!channel->poll()) nap(1s);
+      const std::optional<Lines> job = channel->receive();
+      if (!job) return;
+      try {
+        work(job->at(0), send);
+        channel->send({});
+      } catch (const std::exception&) {
+        channel->send_error(current_error());
+      }
     }
-    send(kEnd, {});
   });
 }
 

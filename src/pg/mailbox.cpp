@@ -15,6 +15,7 @@ struct Slot {
   bool no_process = false;
   std::array<char, 256> error{};
   Mail mail;
+  std::array<uint32_t, 16> callers{};
   uint64_t served = 0;
   Time served_stamp;
 };
@@ -52,6 +53,15 @@ Slot* find_or_occupy(Oid database) {
   if (slot == nullptr && (slot = find_slot(InvalidOid)) != nullptr) slot->database = database;
   if (slot == nullptr) shared->overflow = true;
   return slot;
+}
+
+bool replace_caller(uint32_t from, uint32_t to) {
+  const Locked locked;
+  Slot* slot = find_or_occupy(MyDatabaseId);
+  if (slot == nullptr) return false;
+  auto* found = std::find(slot->callers.begin(), slot->callers.end(), from);
+  if (found != slot->callers.end()) *found = to;
+  return found != slot->callers.end();
 }
 
 void detach(int /*code*/, Datum /*argument*/) {
@@ -127,6 +137,7 @@ void post(const Mail& mail) noexcept {
     slot->mail.written.add(mail.written);
     slot->mail.prepared |= mail.prepared;
     slot->mail.work |= mail.work;
+    slot->mail.queues |= mail.queues;
     slot->mail.ticket = std::max(slot->mail.ticket, mail.ticket);
     if (mail.check_destination != 0) slot->mail.check_destination = mail.check_destination;
     if (mail.rescan_sync != 0) slot->mail.rescan_sync = mail.rescan_sync;
@@ -174,6 +185,22 @@ std::optional<Time> ticket_served(uint64_t ticket) {
   const Slot* slot = find_slot(MyDatabaseId);
   if (slot == nullptr || slot->served < ticket) return std::nullopt;
   return slot->served_stamp;
+}
+
+bool call_worker(uint32_t channel) {
+  const bool noted = replace_caller(0, channel);
+  post({});
+  return noted;
+}
+
+void hang_up(uint32_t channel) noexcept { replace_caller(channel, 0); }
+
+std::optional<uint32_t> take_caller() {
+  const Locked locked;
+  if (Slot* slot = find_slot(MyDatabaseId))
+    for (uint32_t& caller : slot->callers)
+      if (caller != 0) return std::exchange(caller, 0);
+  return std::nullopt;
 }
 
 void nap(Duration length) { wait_for(length, PGINVALID_SOCKET); }

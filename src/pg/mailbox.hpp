@@ -27,9 +27,13 @@ struct Mail {
   bool prepared = false;  // COMMIT PREPARED tells nobody, so the worker has to poll
   uint64_t ticket = 0;    // the latest one taken, by a session that waits for a full pass of the log
   bool work = false;      // a session has queued work outside the log
+  uint64_t queues = 0;    // the queue_bit() of each that has new messages
+  size_t published = 0;   // by this transaction; not posted
   int check_destination = 0;
   int rescan_sync = 0;  // for a session that is about to roll back
 };
+
+inline uint64_t queue_bit(int queue_id) { return uint64_t{1} << (static_cast<unsigned>(queue_id) % 64); }
 
 enum class WorkerState { not_preloaded, starting, running, no_slot };
 
@@ -46,12 +50,16 @@ void register_commit_mail();
 uint64_t take_ticket();
 // The stamp of a full pass of the log that began after the ticket was taken.
 std::optional<Time> ticket_served(uint64_t ticket);
+// Asks the worker to join a channel. False while too many others are asking.
+bool call_worker(uint32_t channel);
+void hang_up(uint32_t channel) noexcept;
 // Sleeps, but answers a cancel at once.
 void nap(Duration length);
 
 // The worker.
 bool attach_worker();
 Mail collect_mail();
+std::optional<uint32_t> take_caller();
 void report_worker_error(const std::string& message);
 void serve_ticket(uint64_t ticket, Time stamp);
 // Gives up the database's slot, unless mail has come since it was last collected.

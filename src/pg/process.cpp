@@ -16,6 +16,17 @@ BackgroundWorker describe_process(const char* function, const char* type) {
   return process;
 }
 
+BackgroundWorkerHandle* launch_process(BackgroundWorker description) {
+  description.bgw_notify_pid = MyProcPid;
+  return call([&] {
+    BackgroundWorkerHandle* handle = nullptr;
+    MemoryContext context = MemoryContextSwitchTo(TopMemoryContext);
+    RegisterDynamicBackgroundWorker(&description, &handle);
+    MemoryContextSwitchTo(context);
+    return handle;
+  });
+}
+
 void start_background_process(ObjectId database) {
   pqsignal(SIGTERM, die);
   pqsignal(SIGHUP, SignalHandlerForConfigReload);

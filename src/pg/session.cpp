@@ -7,16 +7,10 @@
 namespace syncline::pg {
 namespace {
 
-// The role that called a SECURITY DEFINER function. Code that runs under another's rights, such as a
-// sync's view in the worker, must not borrow those of the session that it happens to run in.
-Value caller(const Row& /*arguments*/) {
-  if (InSecurityRestrictedOperation())
-    throw Error(sqlstate::kNoPrivilege, "syncline cannot be called from a security-restricted operation");
-  return GetOuterUserId();
-}
+Value caller(const Row& /*arguments*/) { return calling_role(); }
 
-Value lock(const Row& arguments) {
-  lock_sync(arguments[0].as<int>());
+Value take_lock(const Row& arguments) {
+  lock(arguments[1].text().c_str(), arguments[0].as<int>());
   return {};
 }
 
@@ -62,7 +56,7 @@ Value local_time(const Row& arguments) {
 }  // namespace
 
 SYNCLINE_FUNCTION(caller)
-SYNCLINE_FUNCTION(lock)
+SYNCLINE_FUNCTION(take_lock)
 SYNCLINE_FUNCTION(wake)
 SYNCLINE_FUNCTION(announce)
 SYNCLINE_FUNCTION(identity)

@@ -5,18 +5,23 @@
 namespace syncline::pg {
 namespace {
 
-RegProcedure equality_for(Oid type) {
+RegProcedure test_for(Oid type, Table::Last bound) {
+  const auto one_of = [&](std::array<RegProcedure, 4> tests) { return tests.at(static_cast<size_t>(bound)); };
   switch (type) {
     case BOOLOID: return F_BOOLEQ;
     case INT2OID: return F_INT2EQ;
     case INT4OID: return F_INT4EQ;
-    case INT8OID: return F_INT8EQ;
-    case TIMESTAMPTZOID: return F_TIMESTAMPTZ_EQ;
     case REGCLASSOID: return F_OIDEQ;
-    case TEXTOID: return F_TEXTEQ;
+    case INT8OID: return one_of({F_INT8EQ, F_INT8GE, F_INT8GT, F_INT8LT});
+    case TIMESTAMPTZOID:
+      return one_of({F_TIMESTAMPTZ_EQ, F_TIMESTAMPTZ_GE, F_TIMESTAMPTZ_GT, F_TIMESTAMPTZ_LT});
+    case TEXTOID: return one_of({F_TEXTEQ, F_TEXT_GE, F_TEXT_GT, F_TEXT_LT});
     default: throw Error(sqlstate::kInternal, "unexpected type in an index of syncline");
   }
 }
+
+constexpr std::array<StrategyNumber, 4> kStrategies{BTEqualStrategyNumber, BTGreaterEqualStrategyNumber,
+                                                    BTGreaterStrategyNumber, BTLessStrategyNumber};
 
 }  // namespace
 
@@ -66,25 +71,24 @@ struct Table::State {
       const Oid type = TupleDescAttr(shape, column - 1)->atttypid;
       const Datum datum = to_datum(values[i], type);
       const Last bound = i + 1 == values.size() ? last : Last::equal;
-      const RegProcedure test = bound == Last::equal  ? equality_for(type)
-                                : bound == Last::from ? F_TEXT_GE
-                                                      : F_TEXT_GT;
-      const StrategyNumber strategy = bound == Last::equal  ? BTEqualStrategyNumber
-                                      : bound == Last::from ? BTGreaterEqualStrategyNumber
-                                                            : BTGreaterStrategyNumber;
-      call([&] { ScanKeyInit(&keys.at(i), column, strategy, test, datum); });
+      const RegProcedure test = test_for(type, bound);
+      call(
+          [&] { ScanKeyInit(&keys.at(i), column, kStrategies.at(static_cast<size_t>(bound)), test, datum); });
     }
     Snapshot snapshot = nullptr;
     SysScanDesc cursor = call([&] {
       snapshot = RegisterSnapshot(pinned_snapshot() != nullptr ? pinned_snapshot() : GetLatestSnapshot());
-      return systable_beginscan(relation, RelationGetRelid(index), true, snapshot,
-                                static_cast<int>(values.size()), keys.data());
+      return systable_beginscan_ordered(relation, index, snapshot, static_cast<int>(values.size()),
+                                        keys.data());
     });
     current = cursor->slot;
-    while (HeapTuple tuple = call([&] { return systable_getnext(cursor); }))
+    while (HeapTuple tuple = call([&] {
+             return systable_getnext_ordered(
+                 cursor, last == Last::before ? BackwardScanDirection : ForwardScanDirection);
+           }))
       if (!visit(tuple)) break;
     call([&] {
-      systable_endscan(cursor);
+      systable_endscan_ordered(cursor);
       UnregisterSnapshot(snapshot);
     });
   }

@@ -25,8 +25,8 @@ class Table {
   Table(const Table&) = delete;
   Table& operator=(const Table&) = delete;
 
-  // How the last of the values is compared. Only text can be other than equal.
-  enum class Last { equal, from, after };
+  // How the last of the values is compared. With `before`, rows come in reverse order.
+  enum class Last { equal, from, after, before };
 
   // The rows whose leading index columns equal `values`, in index order, as committed by now.
   std::vector<Stored> find(const char* index, const Row& values, size_t limit, Last last = Last::equal);
@@ -35,6 +35,10 @@ class Table {
   // The rows that equal all of `values` but the last and come after that, until `visit` returns false.
   using Columns = std::function<Value(int)>;
   void scan_after(const char* index, const Row& values, const std::function<bool(const Columns&)>& visit);
+  void insert(Row row) {
+    Stored stored;
+    save(stored, std::move(row));
+  }
   // Inserts or updates. The caller holds whatever lock keeps other writers off the row.
   void save(Stored& stored, Row row);
   void remove(Stored& stored);

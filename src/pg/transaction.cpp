@@ -7,6 +7,7 @@ namespace {
 
 constexpr const char* kSafePath = "pg_catalog, pg_temp";
 bool durable = false;
+Oid acting_role = InvalidOid;
 
 void set_in_scope(const char* name, const std::string& value) {
   const char* text = to_server(value);
@@ -30,11 +31,11 @@ class Timeout {
  public:
   explicit Timeout(Duration limit) {
     const auto milliseconds = std::clamp<int64_t>(limit / 1ms, 1, INT_MAX);
-    if (MyBackendType == B_BG_WORKER)
+    if (is_background())
       call([&] { enable_timeout_after(STATEMENT_TIMEOUT, static_cast<int>(milliseconds)); });
   }
   ~Timeout() {
-    if (MyBackendType != B_BG_WORKER) return;
+    if (!is_background()) return;
     disable_timeout(STATEMENT_TIMEOUT, true);
     if (get_timeout_indicator(STATEMENT_TIMEOUT, true)) QueryCancelPending = 0;
   }
@@ -42,14 +43,14 @@ class Timeout {
   Timeout& operator=(const Timeout&) = delete;
 };
 
-LOCKTAG sync_lock(int sync_id) {
+LOCKTAG lock_tag(const char* table, int id) {
   LOCKTAG tag;
-  SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation("sync"), sync_id, 0);
+  SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation(table), id, 0);
   return tag;
 }
 
-bool acquire(int sync_id, bool wait) {
-  const LOCKTAG tag = sync_lock(sync_id);
+bool acquire(const char* table, int id, bool wait) {
+  const LOCKTAG tag = lock_tag(table, id);
   return call([&] {
     if (LockAcquire(&tag, ExclusiveLock, false, !wait) == LOCKACQUIRE_NOT_AVAIL) return false;
     AcceptInvalidationMessages();
@@ -141,14 +142,18 @@ void with_scratch_memory(const std::function<void()>& body) {
 
 void as_user(const UserScope& scope, const std::function<void()>& body) {
   if (!call([&] { return SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(scope.role)); }))
-    throw Error(sqlstate::kWrongState, "the role that owns the sync was dropped",
-                "Take the sync over with alter_sync(name, take_over => true).");
+    throw Error(sqlstate::kWrongState, "the role that owns it was dropped",
+                "Take it over with take_over => true in alter_sync, alter_operation or alter_routing.");
   Settings settings{{"search_path", kSafePath},  {"TimeZone", scope.time_zone},
                     {"DateStyle", "ISO, YMD"},   {"IntervalStyle", "postgres"},
                     {"extra_float_digits", "1"}, {"bytea_output", "hex"},
                     {"row_security", "on"},      {"jit", "off"},
                     {"enable_seqscan", "on"},    {"enable_bitmapscan", "on"}};
   settings.insert(settings.end(), scope.settings.begin(), scope.settings.end());
+  const std::shared_ptr<void> restore(
+      nullptr, [outer = std::exchange(acting_role, scope.may_call_us ? scope.role : InvalidOid)](void*) {
+        acting_role = outer;
+      });
   subtransaction([&] {
     XactReadOnly = XactReadOnly || !scope.may_write;  // until the subtransaction ends
     const Timeout timeout(scope.timeout);
@@ -156,11 +161,43 @@ void as_user(const UserScope& scope, const std::function<void()>& body) {
   });
 }
 
-void lock_sync(int sync_id) { acquire(sync_id, true); }
-bool try_lock_sync(int sync_id) { return acquire(sync_id, false); }
+bool is_background() { return MyBackendType == B_BG_WORKER; }
 
-bool holds_sync_lock(int sync_id) {
-  const LOCKTAG tag = sync_lock(sync_id);
+void require_writable(const char* function) {
+  call([&] { PreventCommandIfReadOnly(function); });
+}
+
+ObjectId calling_role() {
+  // Code that runs under another's rights, such as a sync's view in the worker, must not borrow those of the
+  // session that it happens to run in.
+  if (!InSecurityRestrictedOperation()) return GetOuterUserId();
+  if (acting_role != InvalidOid) return acting_role;
+  throw Error(sqlstate::kNoPrivilege, "syncline cannot be called from a security-restricted operation");
+}
+
+int64_t next_value(const char* sequence) {
+  const Oid id = own_relation(sequence);
+  return call([&] {
+    GetTopTransactionId();
+    return nextval_internal(id, false);
+  });
+}
+
+uint64_t next_transaction_id() {
+  return call([] { return ReadNextFullTransactionId(); }).value;
+}
+
+uint64_t oldest_running_transaction() {
+  const TransactionId oldest = call([] { return GetLatestSnapshot()->xmin; });
+  const uint64_t next = next_transaction_id();
+  return next - static_cast<TransactionId>(static_cast<TransactionId>(next) - oldest);
+}
+
+void lock(const char* table, int id) { acquire(table, id, true); }
+bool try_lock(const char* table, int id) { return acquire(table, id, false); }
+
+bool holds_lock(const char* table, int id) {
+  const LOCKTAG tag = lock_tag(table, id);
 #if PG_VERSION_NUM >= 170000
   return LockHeldByMe(&tag, ExclusiveLock, false);
 #else

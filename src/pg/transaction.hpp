@@ -29,15 +29,29 @@ struct UserScope {
   Duration timeout;
   Settings settings;  // applied last
   bool may_write = false;
+  bool may_call_us = false;  // as that role; otherwise our functions refuse to run inside it
 };
 
 // Runs users' SQL: as its owner, restricted, read-only, with fixed search path and output formats. The
 // timeout applies in the worker; a session has its own statement_timeout.
 void as_user(const UserScope& scope, const std::function<void()>& body);
 
-// The lock that sessions take to change a sync, and that the worker only ever tries.
-void lock_sync(int sync_id);
-bool try_lock_sync(int sync_id);
-bool holds_sync_lock(int sync_id);
+bool is_background();
+void require_writable(const char* function);
+
+// The role that called a SECURITY DEFINER function of ours.
+ObjectId calling_role();
+
+// The lock that sessions take to change a sync or a queue, named by its table and id. The worker only ever
+// tries it.
+void lock(const char* table, int id);
+bool try_lock(const char* table, int id);
+bool holds_lock(const char* table, int id);
+
+// The next value of one of our sequences. The transaction has an id before it has the value, so whoever has a
+// lower value is among the transactions before next_transaction_id().
+int64_t next_value(const char* sequence);
+uint64_t next_transaction_id();
+uint64_t oldest_running_transaction();
 
 }  // namespace syncline::pg

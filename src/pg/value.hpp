@@ -89,6 +89,17 @@ void unpack(const Row& row, Targets&... targets) {
   ((targets = row.at(column++).template as<Targets>()), ...);
 }
 
+template <class... Sources>
+Row row_of(const Sources&... sources) {
+  Row row;
+  row.reserve(sizeof...(sources));
+  (row.emplace_back(sources), ...);
+  return row;
+}
+
+// Throws unless this database's encoding has every character.
+void require_storable(const std::string& text);
+
 // Bytes from outside, with "?" for whatever this database's text type might refuse.
 std::string storable(std::string bytes);
 void make_storable(char* bytes, size_t length) noexcept;

@@ -39,7 +39,8 @@ SweepAside::SweepAside(int sync_id, Sweep::Yield yield)
 
 std::vector<Swept> SweepAside::take() { return take_rows(helper); }
 
-KeysAside::KeysAside(int sync_id, const Names& wanted) : helper(job_for("read", sync_id, to_texts(wanted))) {
+KeysAside::KeysAside(int sync_id, const Names& wanted, Lane lane)
+    : helper(job_for("read", sync_id, to_texts(wanted)), lane == Lane::live) {
   for (const std::string& key : wanted) keys.try_emplace(key);
 }
 

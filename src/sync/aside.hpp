@@ -21,8 +21,11 @@ class SweepAside {
 
 class KeysAside {
  public:
-  KeysAside(int sync_id, const Names& keys);
+  KeysAside(int sync_id, const Names& keys, Lane lane);
   std::vector<Swept> take();
+  static void note(std::optional<Mark>& first, const Mark& mark) {
+    if (!first) first = {mark.stamp, mark.lane, mark.cause};
+  }
 
   const Time began = now();
   pg::Helper helper;

@@ -178,7 +178,7 @@ void evaluate(Sync& sync, Store& store, Record& record, const Reading& reading, 
   } else if (binding.layout && (risks.empty() || sync.cutter != nullptr)) {
     // What the brake has passed waits outside the run, where it keeps that permission however often it is
     // read.
-    store.open_run().add(record, decision.action);
+    store.open_run().add(record, decision.action, remote.uncertain);
     return store.save(record);
   } else if (claimer == nullptr || could_list || !claimer->claim(record, remote, decision)) {
     record.queue(Stage::ready, in_turn);
@@ -226,7 +226,7 @@ void read_marked(Sync& sync, Lane lane) {
     Names keys;
     for (const Record& record : store.in_stage(Stage::unread, lane, kKeysPerScan))
       if (!record.spooled) keys.push_back(record.key);
-    aside.emplace(sync.id, keys);
+    aside.emplace(sync.id, keys, lane);
   }
   evaluate_unread(sync, store, lane, records);
 }

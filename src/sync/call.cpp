@@ -8,13 +8,13 @@ namespace {
 constexpr size_t kKeptBytes = 8000;
 constexpr int kPruneRows = 2000;
 
-Text kept(const Call& call, const std::string& text) {
+}  // namespace
+
+Text Call::kept(const std::string& text) const {
   // Masked before it is cut, so that no cut leaves part of a secret.
   if (text.empty()) return std::nullopt;
-  return pg::storable(shorten(call.masked(text.substr(0, 8 * kKeptBytes)), kKeptBytes));
+  return pg::storable(shorten(masked(text.substr(0, 8 * kKeptBytes)), kKeptBytes));
 }
-
-}  // namespace
 
 std::string Call::masked(std::string text) const {
   for (const std::string& secret : secrets) text = mask_secret(std::move(text), secret);
@@ -39,9 +39,9 @@ void save_history(pg::Table& history, int destination_id, const Call& call, cons
           ? response.status < 500 && call.outcome != Outcome::auth && call.outcome != Outcome::throttled
           : succeeded && (call.kind == Call::Kind::page || call.kind == Call::Kind::poll ||
                           call.kind == Call::Kind::token || call.step() == Step::find_unique);
-  const std::string answer = verdict != nullptr && !verdict->entry.empty() ? verdict->entry
-                             : is_others                                   ? ""
-                                                                           : response.body;
+  const std::string answer = verdict != nullptr && !verdict->entry.empty()   ? verdict->entry
+                             : is_others || call.kind == Call::Kind::message ? ""
+                                                                             : response.body;
   const std::string& request = item != nullptr && !item->body.empty() ? item->body : call.request.body;
   const bool is_expected =
       call.outcome == Outcome::ok || (call.outcome == Outcome::missing && !is_write(call.step()));
@@ -49,9 +49,9 @@ void save_history(pg::Table& history, int destination_id, const Call& call, cons
   history.save(row,
                {destination_id, call.sync_id, item != nullptr ? Text(item->key) : Text(), response.started,
                 response.ended - response.started, call.request.method,
-                kept(call, call.request.url + (call.request.file ? call.request.file->name : "")),
+                call.kept(call.request.url + (call.request.file ? call.request.file->name : "")),
                 item == nullptr || request.empty() ? Text() : pg::storable(shorten(request, kKeptBytes)),
-                response.status == 0 ? std::optional<int>() : response.status, kept(call, answer),
+                response.status == 0 ? std::optional<int>() : response.status, call.kept(answer),
                 is_expected ? Text() : call.failure(), item != nullptr ? item->changes : Text(),
                 item != nullptr ? item->cause : Text(), false, item == nullptr || item == call.items.data()});
 }

@@ -18,7 +18,7 @@ struct Item {
 };
 
 struct Call {
-  enum class Kind { record, page, poll, file, token, check, catalog };
+  enum class Kind { record, page, poll, file, message, token, check, catalog };
 
   Kind kind = Kind::record;
   int sync_id = 0;
@@ -32,8 +32,11 @@ struct Call {
   std::string subject;  // a key, or the number of a run or job
   std::vector<Item> items;
   std::string message_id;
-  Text claims;      // the unique value that it takes
-  Names writes_to;  // for RecentWrites
+  int queue_id = 0;  // of a message; 0 for one that a session waits for
+  int routing_id = 0;
+  int64_t delivery = 0;  // the message's id
+  Text claims;           // the unique value that it takes
+  Names writes_to;       // for RecentWrites
   bool is_retry = false;
 
   Response response;
@@ -43,6 +46,8 @@ struct Call {
   bool is_check() const { return kind >= Kind::token; }
   Step step() const { return items.empty() ? Step::none : items[0].action.step; }
   std::string masked(std::string text) const;
+  // As much of it as is stored, masked.
+  Text kept(const std::string& text) const;
   // Why it failed, in one line.
   std::string failure() const;
 };

@@ -51,6 +51,13 @@ void read_http_settings(DestinationConfig& config, Document& options, const Name
   config.route = {setting("ca_file", ""), setting("client_cert_file", ""), setting("client_key_file", ""),
                   setting("proxy", "")};
   if (!config.route.proxy.empty()) check_url(config.route.proxy, true);
+  const std::string protocol = options.one_of("protocol", {"plain", "listener", "soap"}, "plain");
+  config.protocol = protocol == "plain"  ? Protocol::plain
+                    : protocol == "soap" ? Protocol::soap
+                                         : Protocol::listener;
+  config.user = setting("user", "");
+  if (config.protocol != Protocol::plain && config.user.empty())
+    options.refuse("user", "our name at the other end");
   const Definition& definition = *config.definition;
   for (const auto& [name, preset] : definition.parameters)
     if (std::string value = setting(name, preset.value_or("")); preset || !value.empty())

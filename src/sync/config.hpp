@@ -7,6 +7,7 @@
 
 #include "connector/decide.hpp"
 #include "connector/layout.hpp"
+#include "connector/letter.hpp"
 #include "pg/value.hpp"
 #include "transport/quota.hpp"
 
@@ -30,6 +31,8 @@ struct DestinationConfig {
   Duration history;
   Route route;
   std::string client_id, scope, token_url;
+  Protocol protocol = Protocol::plain;  // of messages
+  std::string user;
   std::map<std::string, std::string> parameters;  // those that it sets, and the defaults of the rest
   std::string host_key;                           // of this environment's SFTP server
   unsigned file_mode = 0;

@@ -178,12 +178,22 @@ void Destination::stage_file(Call call, const std::string& name, File content) {
                                  config_.host_key};
 }
 
+void Destination::stage_letter(Call call, Letter letter) {
+  call.kind = Call::Kind::message;
+  call.request = make_letter_request(config_, credentials_, std::move(letter));
+  add(std::move(call));
+}
+
 void Destination::aborted() {
   for (const Call& call : std::exchange(staged_, {})) writes.note(call.writes_to, now());
 }
 
 void Destination::flush() {
-  if (!staged_.empty() || state_.not_before > saved_.not_before || state_.tenant != saved_.tenant)
+  // A message whose claim is lost is only sent again, so its claim needs the disk only for the quota's sake.
+  const bool must_remember = std::any_of(staged_.begin(), staged_.end(), [&](const Call& call) {
+    return call.kind != Call::Kind::message || !config_.limits.windows.empty();
+  });
+  if (must_remember || state_.not_before > saved_.not_before || state_.tenant != saved_.tenant)
     pg::commit_durably();
   if (!config_.limits.windows.empty() && (ended_ > 0 || !staged_.empty())) {
     pg::Stored row;
@@ -261,11 +271,12 @@ bool Destination::finish(Call& call) {
   quota_.finish(1, steady_now());
   ++ended_;
   Response& response = call.response;
+  call.outcome = outcome_for(call, *config_.definition);
+  if (call.kind == Call::Kind::message) call.outcome = open_answer(response, call.outcome, config_.protocol);
   // Before anything is taken from it. A short secret could match by chance, and is masked only for display.
   for (const std::string& secret : call.secrets)
     if (secret.size() >= kShortestUnmistakable && call.kind != Call::Kind::token)
       response.body = mask_secret(std::move(response.body), secret);
-  call.outcome = outcome_for(call, *config_.definition);
   writes.note(call.writes_to, response.ended);
   if (call.destination_version != config_.version && call.outcome != Outcome::throttled) return false;
   if (call.kind == Call::Kind::catalog && call.outcome != Outcome::retry &&
@@ -288,8 +299,9 @@ bool Destination::finish(Call& call) {
   } else {
     // A check that fails while writes are failing too says nothing new about why they fail.
     check_failed_ = is_check && (check_failed_ || health_.trouble() == Trouble::none);
-    const bool may_be_its_fault =
-        (call.kind == Call::Kind::record || call.kind == Call::Kind::file) && response.sent;
+    const bool may_be_its_fault = (call.kind == Call::Kind::record || call.kind == Call::Kind::file ||
+                                   call.kind == Call::Kind::message) &&
+                                  response.sent;
     // Records that fail again and again, while others succeed in between, count as one.
     const std::string subject = !may_be_its_fault                     ? ""
                                 : call.is_retry && !health_.probing() ? "a retry"

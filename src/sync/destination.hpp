@@ -22,6 +22,7 @@ class Destination {
   // Fills in the request, and adds the call to those that this transaction claims.
   void stage(Call call, const std::string& method, std::string url, std::string body = {});
   void stage_file(Call call, const std::string& name, File content);
+  void stage_letter(Call call, Letter letter);
   const std::vector<Call>& staged() const { return staged_; }
   // Writes the ledger and state. With calls staged it makes the commit durable, so a crash cannot forget
   // them.
@@ -41,6 +42,8 @@ class Destination {
 
   // The token and tenant are checked before the first call for a record, and again after any doubt.
   Time check_due(bool has_work, bool lacks_fields) const;
+  // Someone is waiting, so the next probe goes at once.
+  void hurry() { health_.retry_now(); }
   void request_check() { check_requested_ = true; }
   void start_check();
   void settle_check(const Call& call);

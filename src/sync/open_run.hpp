@@ -10,7 +10,7 @@ class OpenRun {
  public:
   explicit OpenRun(int sync_id);
 
-  void add(Record& record, const Action& action);
+  void add(Record& record, const Action& action, bool is_forced);
   // Sets the record back to what the partner has, if the run has a row for it. Returns that row.
   pg::Stored rewind(Record& record);
   void withdraw(Record& record);

@@ -41,24 +41,18 @@ std::string basic_header(const std::string& user, const std::string& password) {
   return "Authorization: Basic " + pg::to_base64(user + ":" + password);
 }
 
+constexpr std::string_view kSigningPrefix = "whsec_";
+
 void sign(Request& request, const std::string& secret, const std::string& message_id) {
-  constexpr std::string_view kPrefix = "whsec_";
-  if (!secret.starts_with(kPrefix)) {
+  if (!secret.starts_with(kSigningPrefix)) {
     if (!secret.empty()) request.headers.push_back("Authorization: Bearer " + secret);
     return;
   }
-  std::string encoded = secret.substr(kPrefix.size());
-  encoded.append((4 - encoded.size() % 4) % 4, '=');
-  const Text key = pg::from_base64(encoded);
-  if (!key)
-    throw Error(sqlstate::kWrongState, "the secret starts with whsec_, but the rest of it is not Base64",
-                "Store it as the receiver shows it.");
   const std::string timestamp = std::to_string(now().time_since_epoch() / 1s);
   request.headers.push_back("webhook-id: " + message_id);
   request.headers.push_back("webhook-timestamp: " + timestamp);
-  request.headers.push_back(
-      "webhook-signature: v1," +
-      pg::to_base64(pg::hmac_sha256(*key, message_id + "." + timestamp + "." + request.body)));
+  request.headers.push_back("webhook-signature: v1," +
+                            webhook_signature(secret, message_id, timestamp, request.body));
 }
 
 }  // namespace
@@ -113,6 +107,34 @@ Request make_request(const DestinationConfig& destination, const Credentials& cr
     case Auth::Type::oauth2: request.headers.push_back("Authorization: Bearer " + credentials.token); break;
     case Auth::Type::standard_webhooks: sign(request, credentials.secret, message_id); break;
   }
+  return request;
+}
+
+std::string webhook_signature(const std::string& secret, const std::string& id, const std::string& timestamp,
+                              std::string_view body) {
+  std::string encoded = secret.substr(kSigningPrefix.size());
+  encoded.append((4 - encoded.size() % 4) % 4, '=');
+  const Text key = pg::from_base64(encoded);
+  if (!key)
+    throw Error(sqlstate::kWrongState, "the secret starts with whsec_, but the rest of it is not Base64",
+                "Store it as the other end shows it.");
+  return pg::to_base64(pg::hmac_sha256(*key, (id + "." + timestamp + ".").append(body)));
+}
+
+Request make_letter_request(const DestinationConfig& destination, const Credentials& credentials,
+                            Letter letter) {
+  const std::string id = letter.id;
+  const std::string method = letter.method;
+  std::string url = append_path(destination.url.value_or(""), letter.path);
+  auto [headers, body] =
+      wire_form(std::move(letter), destination.protocol, destination.user, credentials.secret);
+  // The other protocols have the secret in a place of their own.
+  Request request =
+      make_request(destination, destination.protocol == Protocol::plain ? credentials : Credentials(), method,
+                   std::move(url), std::move(body), id);
+  std::erase_if(request.headers,
+                [](const std::string& header) { return lower(header).starts_with("content-type:"); });
+  request.headers.insert(request.headers.begin(), headers.begin(), headers.end());
   return request;
 }
 

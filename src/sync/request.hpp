@@ -31,6 +31,11 @@ struct Credentials {
 Request make_request(const DestinationConfig& destination, const Credentials& credentials,
                      const std::string& method, std::string url, std::string body,
                      const std::string& message_id);
+Request make_letter_request(const DestinationConfig& destination, const Credentials& credentials,
+                            Letter letter);
+// The Standard Webhooks signature, without its version.
+std::string webhook_signature(const std::string& secret, const std::string& id, const std::string& timestamp,
+                              std::string_view body);
 Request make_token_request(const DestinationConfig& destination, const std::string& secret);
 // A path that has only the destination's parameters in it.
 std::string destination_url(const DestinationConfig& destination, const std::string& pattern);

@@ -59,6 +59,10 @@ void begin(Sync& sync, const Scan& scan) {
 }  // namespace
 
 void request_scan(Sync& sync, const Mark& mark, int rule_id, std::optional<int64_t> budget) {
+  // The scan passes over a row that is as it was last read, and a reading under way may find it otherwise.
+  for (const Lane lane : {Lane::live, Lane::bulk})
+    if (std::optional<KeysAside>& aside = sync.keys_aside[lane])
+      for (auto& [key, first] : aside->keys) KeysAside::note(first, mark);
   // A scan that has begun may be past the change, so it is followed by another.
   pg::sql(R"(
       INSERT INTO syncline.scan AS s (sync_id, rule_id, requested_at, ask, cause, not_before, budget)

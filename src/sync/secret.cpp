@@ -1,6 +1,7 @@
 #include "sync/secret.hpp"
 
 #include "base/json.hpp"
+#include "base/xml.hpp"
 #include "pg/sql.hpp"
 #include "transport/url.hpp"
 
@@ -31,10 +32,11 @@ std::string read_secret(const std::string& name, bool may_be_a_key) {
 }
 
 std::string mask_secret(std::string text, const std::string& secret) {
-  if (secret.empty()) return text;
+  if (secret.empty() || text.empty()) return text;
   const std::string quoted = dump(Json(secret));
   const std::string escaped = quoted.substr(1, quoted.size() - 2);
-  for (const std::string& form : {secret, escaped, replace_all(escaped, "/", "\\/"), encode_for_url(secret)})
+  for (const std::string& form : {secret, escaped, replace_all(escaped, "/", "\\/"), encode_for_url(secret),
+                                  escape_xml(secret), replace_all(escape_xml(secret), "&quot;", "\"")})
     text = replace_all(std::move(text), form, "[secret]");
   return text;
 }

@@ -81,12 +81,7 @@ void Store::gather_news(const Record& record, const Text& wants, const Text& hol
 
 void Store::save(Record& record) {
   gather_news(record, record.wants, record.holds);
-  table_.save(record.stored, record.columns([](auto&... columns) {
-    pg::Row row;
-    row.reserve(sizeof...(columns));
-    (row.emplace_back(columns), ...);
-    return row;
-  }));
+  table_.save(record.stored, record.columns([](auto&... columns) { return pg::row_of(columns...); }));
   if (saved_) saved_(record);
 }
 

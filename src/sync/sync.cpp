@@ -37,8 +37,7 @@ void Sync::mark(Store& store, const std::string& key, const Mark& mark) {
   if (sweep_aside) sweep_aside->touched.insert(key);
   for (const Lane lane : {Lane::live, Lane::bulk}) {
     std::optional<KeysAside>& aside = keys_aside[lane];
-    if (aside && aside->keys.contains(key) && !aside->keys[key])
-      aside->keys[key] = {mark.stamp, mark.lane, mark.cause};
+    if (aside && aside->keys.contains(key)) KeysAside::note(aside->keys[key], mark);
   }
   if (cutter != nullptr) return cutter->mark(key, mark);
   Record record = store.find_or_new(key);

@@ -28,7 +28,7 @@ bool has_worker() {
 
 pg::Value wait(const pg::Row& arguments) {
   const int sync_id = arguments[0].as<int>();
-  if (pg::holds_sync_lock(sync_id))
+  if (pg::holds_lock("sync", sync_id))
     throw Error(sqlstate::kWrongState, "cannot wait for a sync in the transaction that changed it",
                 "Commit first; the worker cannot see the change until then.");
   if (!has_worker()) return false;
@@ -76,6 +76,24 @@ pg::Value check_now(const pg::Row& arguments) {
   });
 }
 
+pg::Value wait_for_queue(const pg::Row& arguments) {
+  if (pg::holds_lock("queue", arguments[0].as<int>()))
+    throw Error(sqlstate::kWrongState, "cannot wait for a queue in the transaction that changed it",
+                "Commit first; the worker cannot see the change until then.");
+  if (!has_worker()) return false;
+  const auto last = pg::sql_value<int64_t>("SELECT last_value FROM syncline.message_id_seq");
+  std::optional<bool> verdict;
+  poll_until(arguments[1].get<Duration>(), [&] {
+    verdict = pg::statement("SELECT syncline._queue_verdict($1::int, $2)")
+                  .run_latest({arguments[0], last})
+                  .at(0)
+                  .at(0)
+                  .as<std::optional<bool>>();
+    return verdict.has_value();
+  });
+  return verdict.value_or(false);
+}
+
 pg::Value worker_state(const pg::Row& /*arguments*/) {
   if (const std::string error = pg::worker_error(); !error.empty())
     return "the worker cannot go on: " + error;
@@ -86,6 +104,7 @@ pg::Value worker_state(const pg::Row& /*arguments*/) {
 }  // namespace
 
 SYNCLINE_FUNCTION(wait)
+SYNCLINE_FUNCTION(wait_for_queue)
 SYNCLINE_FUNCTION(check_now)
 SYNCLINE_FUNCTION(worker_state)
 

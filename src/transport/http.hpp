@@ -41,6 +41,11 @@ struct Response {
   std::map<std::string, std::string> headers;  // names in lower case
   Time started;
   Time ended;
+
+  std::string header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? "" : found->second;
+  }
 };
 
 // A wait that a vendor asks for, kept between none and a day.

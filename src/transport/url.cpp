@@ -122,6 +122,14 @@ std::string encode_for_url(std::string_view text) {
   return text == "." || text == ".." ? replace_all(encoded.get(), ".", "%2E") : encoded.get();
 }
 
+std::string decode_from_url(const std::string& text) {
+  int length = 0;
+  const std::unique_ptr<char, decltype(&curl_free)> decoded(
+      curl_easy_unescape(nullptr, text.c_str(), 0, &length), curl_free);
+  if (!decoded) throw std::bad_alloc();
+  return {decoded.get(), static_cast<size_t>(length)};
+}
+
 std::string append_path(const std::string& base, const std::string& path) {
   if (path.empty()) return base;
   const size_t query = std::min(base.find_first_of("?#"), base.size());

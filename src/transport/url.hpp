@@ -23,6 +23,7 @@ std::string url_user(const std::string& url);
 // The URL's host and port as a known_hosts file spells them.
 std::string host_pattern(const std::string& url);
 std::string encode_for_url(std::string_view text);
+std::string decode_from_url(const std::string& text);
 // `path` under `base`; an empty path means the URL as given.
 std::string append_path(const std::string& base, const std::string& path);
 // Resolves a link that a vendor sent. Empty if it leads to another host or port, where the secret must not

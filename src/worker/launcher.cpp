@@ -108,13 +108,8 @@ class Launcher {
     if (!usable_databases().contains(database)) return pg::free_slot(database);
     BackgroundWorker process = pg::describe_process("syncline_worker", "syncline worker");
     process.bgw_main_arg = ObjectIdGetDatum(database);
-    process.bgw_notify_pid = MyProcPid;
-    const bool started = call([&] {
-      MemoryContext context = MemoryContextSwitchTo(TopMemoryContext);
-      const bool registered = RegisterDynamicBackgroundWorker(&process, &child.handle);
-      MemoryContextSwitchTo(context);
-      return registered;
-    });
+    child.handle = pg::launch_process(process);
+    const bool started = child.handle != nullptr;
     pg::note_launch(database, started);
     child.starts = now() > child.started + 2 * kLongestRestart ? 1 : child.starts + 1;
     child.started = now();

@@ -1,6 +1,7 @@
 // Loading the library, and the life of a database's worker and helper processes.
 #include "worker/worker.hpp"
 
+#include "broker/handler.hpp"
 #include "capture/audit.hpp"
 #include "capture/change_log.hpp"
 #include "export/export.hpp"
@@ -58,7 +59,8 @@ void help(const Texts& job, const pg::Send& send) {
   const std::map<Text, void (*)(const Texts&, const pg::Send&)> kinds{{"sweep", sweep_for_worker},
                                                                       {"read", read_for_worker},
                                                                       {"rule", run_rule_for_worker},
-                                                                      {"cut", cut_for_worker}};
+                                                                      {"cut", cut_for_worker},
+                                                                      {"handle", handle_for_worker}};
   kinds.at(job.at(0))(job, send);
 }
 
@@ -74,8 +76,10 @@ void syncline_worker(Datum database) {
   syncline::pg::entry(syncline::run_worker);
 }
 
-PGDLLEXPORT void syncline_helper(Datum segment);
-void syncline_helper(Datum segment) { syncline::pg::serve_as_helper(segment, syncline::help); }
+PGDLLEXPORT void syncline_helper(Datum channel);
+void syncline_helper(Datum channel) {
+  syncline::pg::serve_as_helper(DatumGetUInt32(channel), syncline::help);
+}
 
 PGDLLEXPORT void _PG_init();  // NOLINT(bugprone-reserved-identifier)
 void _PG_init() {             // NOLINT(bugprone-reserved-identifier)

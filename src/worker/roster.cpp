@@ -1,6 +1,7 @@
 #include "worker/roster.hpp"
 
 #include "pg/catalog.hpp"
+#include "pg/guard.hpp"
 
 namespace syncline {
 namespace {
@@ -17,8 +18,13 @@ bool touches(const Sync& sync, pg::ObjectId relation) {
 
 }  // namespace
 
-void Setback::fail(const Error& error) {
+void Setback::note(const Error& error, const std::string& activity, bool is_users_sql) {
   const bool locked = error.code == sqlstate::kLockNotAvailable;
+  // Logged once, not at every retry. The message may quote a student's data, so only `status` has it.
+  if (failures == 0 && !locked)
+    pg::log(
+        "error " + error.code + " while " + activity +
+        (is_users_sql && error.code.starts_with("22") ? "; see syncline.status" : ": " + error.summary()));
   retry_at = now() + backoff(++failures, locked ? 2s : kLongestProbe);
   if (!locked)
     shown = error.summary();
@@ -55,6 +61,16 @@ SyncEntry* Roster::find(int sync_id) {
   return found == syncs.end() ? nullptr : &found->second;
 }
 
+FindDestination Roster::destination_finder(bool even_if_unset) {
+  return [this, even_if_unset](int id) -> Destination* {
+    const auto found = destinations.find(id);
+    if (found == destinations.end()) return nullptr;
+    const DestinationConfig& config = found->second.destination->config();
+    return config.url && (even_if_unset || config.environment != "unset") ? found->second.destination.get()
+                                                                          : nullptr;
+  };
+}
+
 void Roster::note_catalog_changes(bool at_once) {
   const std::span changed(changed_.data(), std::exchange(changes_, 0));
   for (auto& [id, entry] : syncs) {
@@ -77,6 +93,7 @@ bool Roster::reload() {
         pg::sql_value<Text>("SELECT extversion FROM pg_extension WHERE extname = 'syncline'");
     if (!version) {
       syncs.clear();
+      queues.clear();
       destinations.clear();
       return false;
     }
@@ -86,7 +103,10 @@ bool Roster::reload() {
           "the extension is version " + *version + ", but the library is " SYNCLINE_VERSION,
           "Run ALTER EXTENSION syncline UPDATE, or restart the server after installing a new library.");
     reload_destinations();
-    reload_syncs();
+    std::set<int> busy;
+    reload_syncs(busy);
+    reload_queues(busy);
+    share_connections(busy.size());
     pg::sql("SELECT syncline._tidy_backlog()");
     prune_audits_at =
         pg::sql_value<bool>("SELECT count(retention) > 0 FROM syncline.audited") ? kAlways : kNever;
@@ -94,7 +114,7 @@ bool Roster::reload() {
     stale_ = true;
     throw;
   }
-  return !destinations.empty() || prune_audits_at != kNever;
+  return !destinations.empty() || !queues.empty() || prune_audits_at != kNever;
 }
 
 void Roster::reload_destinations() {
@@ -118,9 +138,8 @@ void Roster::reload_destinations() {
   std::erase_if(destinations, [&](const auto& entry) { return !ids.contains(entry.first); });
 }
 
-void Roster::reload_syncs() {
+void Roster::reload_syncs(std::set<int>& busy) {
   std::set<int> ids;
-  std::set<int> busy;
   // A sync that was last started in another database is left wholly alone: a restore may still be loading it.
   for (const pg::Row& row : pg::sql(R"(
       SELECT s.id, s.name, s.destination_id, s.running, concat_ws(' ', s.revision, s.home, d.xmin)
@@ -141,16 +160,31 @@ void Roster::reload_syncs() {
     sync.opened = false;
     sync.binding.reset();
     sync.stop_readings();
-    sync.rule_aside.reset();
+    if (!sync.running) sync.rule_aside.reset();
     sync.rebind_at = kAlways;
     sync.hints = {};
     entry.setbacks.clear();
   }
   std::erase_if(syncs, [&](const auto& entry) { return !ids.contains(entry.first); });
-  // Shared out, so that a vendor that has stopped answering cannot take every socket.
+}
+
+// Like a sync, a queue that comes from another database is left wholly alone.
+void Roster::reload_queues(std::set<int>& busy) {
+  const auto all = Definitions::current();
+  const auto home = pg::sql_value<std::string>("SELECT syncline._identity()");
+  const auto is_ours = [&](int id) { return all->queues.contains(id) && all->queues.at(id).home == home; };
+  std::erase_if(queues, [&](const auto& entry) { return !is_ours(entry.first); });
+  for (const auto& [id, queue] : all->queues)
+    if (is_ours(id)) queues.try_emplace(id, id, destination_finder(false)).first->second.courier.reload(all);
+  for (const auto& [id, routing] : all->routings)
+    if (routing.destination_id) busy.insert(*routing.destination_id);
+}
+
+// So that a vendor that has stopped answering cannot take every socket.
+void Roster::share_connections(size_t busy) {
   for (auto& [id, entry] : destinations) {
     const std::shared_ptr<Destination>& destination = entry.destination;
-    destination->share_connections(std::max(connections_ / std::max(static_cast<int>(busy.size()), 1), 1));
+    destination->share_connections(std::max(connections_ / std::max(static_cast<int>(busy), 1), 1));
     destination->is_shared = std::count_if(syncs.begin(), syncs.end(), [&](const auto& sync) {
                                return sync.second.sync.destination == destination;
                              }) > 1;

@@ -1,6 +1,7 @@
-// The destinations and syncs that a database's worker serves, kept in step with their tables.
+// The destinations, syncs and queues that a database's worker serves, kept in step with their tables.
 #pragma once
 
+#include "broker/courier.hpp"
 #include "sync/sync.hpp"
 
 namespace syncline {
@@ -11,7 +12,8 @@ struct Setback {
   Time retry_at;
   Text shown;  // in `status`
 
-  void fail(const Error& error);
+  void note(const Error& error, const std::string& activity, bool is_users_sql);
+  void wait_for_lock() { retry_at = now() + std::min<Duration>(1ms * ++failures, 100ms); }
 };
 
 struct SyncEntry {
@@ -23,6 +25,16 @@ struct SyncEntry {
 
   // What `status` should say is wrong.
   Text error() const;
+};
+
+struct QueueEntry {
+  QueueEntry(int id, const FindDestination& find) : courier(id, find) {}
+
+  Courier courier;
+  Setback setback, lock;
+  bool may_show_error = true;
+
+  Time due() const { return std::max({courier.due(), setback.retry_at, lock.retry_at}); }
 };
 
 struct DestinationEntry {
@@ -43,14 +55,19 @@ class Roster {
   // Schedules a new look at the sources that catalog changes may have touched.
   void note_catalog_changes(bool at_once);
   SyncEntry* find(int sync_id);
+  // In a database that nobody has said anything of, a destination can be pinged, but not sent to.
+  FindDestination destination_finder(bool even_if_unset);
 
   std::map<int, SyncEntry> syncs;
   std::map<int, DestinationEntry> destinations;
+  std::map<int, QueueEntry> queues;
   Time prune_audits_at = kNever;
 
  private:
   void reload_destinations();
-  void reload_syncs();
+  void reload_syncs(std::set<int>& busy);
+  void reload_queues(std::set<int>& busy);
+  void share_connections(size_t busy);
 
   Passes& passes_;
   int connections_;

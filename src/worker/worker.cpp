@@ -23,15 +23,6 @@ Time task_due(const SyncEntry& entry, size_t task) {
   return setback == entry.setbacks.end() ? due : std::max(due, setback->second.retry_at);
 }
 
-// Logged once, not at every retry. The message may quote a student's data, so only `status` has it.
-void note_failure(Setback& setback, const Error& error, const std::string& activity, bool is_users_sql) {
-  if (setback.failures == 0 && error.code != sqlstate::kLockNotAvailable)
-    pg::log(
-        "error " + error.code + " while " + activity +
-        (is_users_sql && error.code.starts_with("22") ? "; see syncline.status" : ": " + error.summary()));
-  setback.fail(error);
-}
-
 }  // namespace
 
 std::optional<Time> Worker::step() {
@@ -50,13 +41,14 @@ std::optional<Time> Worker::step() {
     }
     roster_.note_catalog_changes(std::exchange(catalogs_at_once_, false));
     absorb();
+    switchboard_.listen();
     if (now() >= roster_.prune_audits_at)
       pg::transaction("applying audit retention", [&] {
         roster_.prune_audits_at = pg::sql_value<Time>("SELECT syncline._prune_audits()");
       });
     if (std::exchange(setback_, {}).shown) pg::report_worker_error("");
   } catch (const std::exception&) {
-    note_failure(setback_, pg::current_error(), "reading its own tables", false);
+    setback_.note(pg::current_error(), "reading its own tables", false);
     pg::report_worker_error(setback_.shown.value_or(""));
     for (auto& [id, entry] : roster_.syncs) entry.sync.hints = {};
     return setback_.retry_at;
@@ -70,6 +62,13 @@ std::optional<Time> Worker::step() {
       if (sync_tasks()[task].lane == Lane::live) run_if_due(entry, task);
     show_error(entry);
   }
+  serve_callers();
+  // Each goes first in turn, or one with a backlog would take all of a destination's quota.
+  for (size_t i = 0; i < roster_.queues.size(); ++i)
+    serve_queue(
+        std::next(roster_.queues.begin(), static_cast<ptrdiff_t>((queue_turn_ + i) % roster_.queues.size()))
+            ->second);
+  ++queue_turn_;
   for (auto& [id, entry] : roster_.destinations) serve_destination(entry);
   serve_ticket();
   run_bulk_task();
@@ -89,6 +88,12 @@ void Worker::read_mail() {
     catalogs_at_once_ = true;
   }
   if (mail.work || new_ticket || check_wanted_ != 0) catalog_poll_ = kAlways;
+  for (auto& [id, entry] : roster_.queues) {
+    if ((mail.queues & pg::queue_bit(id)) != 0) entry.courier.note_arrivals();
+    if (!mail.work) continue;
+    entry.courier.look_again();
+    entry.lock = {};
+  }
   if (mail.work)
     for (auto& [id, entry] : roster_.syncs) {
       entry.sync.hints = {};
@@ -106,7 +111,14 @@ void Worker::collect_answers() {
     for (auto& [id, entry] : roster_.syncs)
       if (recovered && entry.sync.destination == flight.destination) entry.sync.retry_now = true;
 
-    if (SyncEntry* entry = roster_.find(call.sync_id)) {
+    for (auto& [id, entry] : roster_.queues)
+      if (recovered) entry.courier.note_recovery();
+    if (call.kind == Call::Kind::message && call.queue_id == 0) {
+      switchboard_.receive(std::move(call));
+    } else if (call.kind == Call::Kind::message) {
+      if (const auto entry = roster_.queues.find(call.queue_id); entry != roster_.queues.end())
+        entry->second.courier.receive(std::move(call));
+    } else if (SyncEntry* entry = roster_.find(call.sync_id)) {
       receive(entry->sync, number, std::move(call));
     } else if (call.sync_id == 0) {
       flight.destination->settle_check(call);
@@ -117,7 +129,7 @@ void Worker::collect_answers() {
   }
 }
 
-bool Worker::try_lock(Sync& sync) { return pg::try_lock_sync(sync.id) && !roster_.is_stale(); }
+bool Worker::try_lock(Sync& sync) { return pg::try_lock("sync", sync.id) && !roster_.is_stale(); }
 
 void Worker::absorb() {
   if (SyncEntry* entry = roster_.find(std::exchange(rescan_wanted_, 0))) {
@@ -135,6 +147,7 @@ void Worker::absorb() {
     });
     absorber_.want_full_pass();
     for (auto& [id, entry] : roster_.syncs) entry.sync.hints.backlog = {true, true};
+    for (auto& [id, entry] : roster_.queues) entry.courier.look_again();
   }
   if (!absorber_.has_work()) return;
   pg::transaction("absorbing changes", [&] {
@@ -172,7 +185,7 @@ void Worker::run_task(SyncEntry& entry, size_t task) {
       sync.destination->flush();
     });
   } catch (const std::exception&) {
-    note_failure(entry.setbacks[task], pg::current_error(), activity, true);
+    entry.setbacks[task].note(pg::current_error(), activity, true);
     // What the task changed in memory was not stored.
     sync.destination->aborted();
     sync.state = before;
@@ -180,14 +193,10 @@ void Worker::run_task(SyncEntry& entry, size_t task) {
     work.undo(sync);
     if (sync.binding) return;
     sync.stop_readings();
-    sync.rule_aside.reset();
     sync.rebind_at = kAlways;
     return;
   }
-  if (!locked) {
-    entry.lock.retry_at = now() + std::min<Duration>(1ms * ++entry.lock.failures, 100ms);
-    return;
-  }
+  if (!locked) return entry.lock.wait_for_lock();
   entry.lock = {};
   if (work.helper(sync) == nullptr) entry.setbacks.erase(task);
   if (work.run == settle) {
@@ -219,7 +228,7 @@ void Worker::show_error(SyncEntry& entry) {
     });
   } catch (const std::exception&) {
     sync.state = before;
-    note_failure(entry.lock, pg::current_error(), "reporting on " + quote(sync.name), false);
+    entry.lock.note(pg::current_error(), "reporting on " + quote(sync.name), false);
   }
 }
 
@@ -235,7 +244,9 @@ void Worker::run_bulk_task() {
 }
 
 Time Worker::destination_due(const DestinationEntry& entry, bool& check) const {
-  Time work = kNever;
+  Time work = switchboard_.work_for(entry.destination->config().id);
+  for (const auto& [id, queue] : roster_.queues)
+    work = std::min(work, queue.courier.work_for(entry.destination->config().id));
   bool lacks_fields = false;
   for (const auto& [id, other] : roster_.syncs) {
     const Sync& sync = other.sync;
@@ -274,7 +285,7 @@ void Worker::serve_destination(DestinationEntry& entry) {
     });
   } catch (const std::exception&) {
     destination.aborted();
-    return note_failure(entry.setback, pg::current_error(), activity, false);
+    return entry.setback.note(pg::current_error(), activity, false);
   }
   entry.setback = {};
   entry.checks.clear();
@@ -309,7 +320,8 @@ void Worker::serve_ticket() {
 Time Worker::next_due() {
   if (roster_.is_stale() || absorber_.has_work() || absorber_.absorbed_ticket() != served_ticket_)
     return kAlways;
-  Time next = std::min({catalog_poll_, prepared_poll_, roster_.prune_audits_at});
+  Time next = std::min({catalog_poll_, prepared_poll_, roster_.prune_audits_at, switchboard_.due()});
+  for (const auto& [id, entry] : roster_.queues) next = std::min(next, entry.due());
   for (const auto& [id, entry] : roster_.syncs)
     for (size_t task = 0; task < sync_tasks().size(); ++task) next = std::min(next, task_due(entry, task));
   bool check = false;

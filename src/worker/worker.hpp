@@ -1,6 +1,7 @@
 // One database's worker: a loop over short transactions, none of them open while it waits.
 #pragma once
 
+#include "broker/switchboard.hpp"
 #include "sync/absorb.hpp"
 #include "transport/sender.hpp"
 #include "worker/roster.hpp"
@@ -33,12 +34,19 @@ class Worker {
   void serve_destination(DestinationEntry& entry);
   void dispatch(const std::shared_ptr<Destination>& destination);
   void serve_ticket();
+  // queues.cpp
+  void serve_queue(QueueEntry& entry);
+  void show_error(QueueEntry& entry);
+  void serve_callers();
+  void flush_destinations();
+  void dispatch_all(bool committed);
   bool try_lock(Sync& sync);
   Time next_due();
 
   int connections_;
   Absorber absorber_;
   Roster roster_;
+  Switchboard switchboard_{roster_.destination_finder(true)};
   std::optional<Sender> sender_;
   std::map<uint64_t, Flight> flights_;
   uint64_t next_call_ = 1;
@@ -52,6 +60,7 @@ class Worker {
   Time prepared_poll_;
   Time catalog_poll_;
   size_t bulk_turn_ = 0;
+  size_t queue_turn_ = 0;
 };
 
 }  // namespace syncline

@@ -1,16 +1,18 @@
 // The baseline for delivery: POSTs as fast as libcurl can with 64 handles. Usage: bare_loop URL CALLS
+// [HEADER]
 #include <curl/curl.h>
 
 #include <string>
 
 int main(int argc, char** argv) {
-  if (argc != 3) return 2;
+  if (argc < 3) return 2;
   const long calls = std::stol(argv[2]);
   const char* body =
       R"({"data":{"id":123456,"name":"Name123456","n":1},"timestamp":"2027-01-02T03:04:05.678901Z","type":"s.updated"})";
   curl_global_init(CURL_GLOBAL_DEFAULT);
   CURLM* multi = curl_multi_init();
   curl_slist* headers = curl_slist_append(nullptr, "Content-Type: application/json");
+  if (argc > 3) curl_slist_append(headers, argv[3]);
   long started = 0;
   for (; started < 64; ++started) {
     CURL* handle = curl_easy_init();

@@ -5,6 +5,7 @@ import os
 import campus_life
 import delivery
 import harness
+import messaging
 import million
 import writers
 from support.cluster import Cluster, installation
@@ -13,6 +14,7 @@ PARTS = {
     "writers": writers.run,
     "delivery": delivery.run,
     "batches": delivery.batches,
+    "messages": messaging.run,
     "million": million.run,
     "flatten": campus_life.flatten,
     "term": campus_life.term,

@@ -230,3 +230,59 @@ def own_site(new_cluster, vendor):
 
 def verbs(calls):
     return [call.method for call in calls]
+
+
+class Broker(Site):
+    """A database with an operation `op`, on a queue of that name."""
+
+    def begin(self, kind="async", **arguments):
+        self.db("CREATE EXTENSION IF NOT EXISTS syncline")
+        self.call("create_operation", "op", kind, **arguments)
+        return self
+
+    def route(self, name="out", node=None, **arguments):
+        if not self.db("SELECT FROM syncline.destination WHERE name = 'node'"):
+            self.call("create_destination", "node", **{"connector": "webhook", "url": self.vendor.url} | (node or {}))
+        self.call("create_routing", name, "op", "node", **arguments)
+        return self
+
+    def handle(self, body="INSERT INTO handled VALUES ($1)", takes="text", returns="void", name="local", **arguments):
+        self.db(f"""CREATE TABLE IF NOT EXISTS handled (body text);
+                    CREATE OR REPLACE FUNCTION {name}_handler({takes}) RETURNS {returns} LANGUAGE plpgsql AS $$ BEGIN {body}; END $$""")
+        self.call("create_routing", name, "op", handler=f"{name}_handler", **arguments)
+        return self
+
+    def publish(self, body, key=None, **arguments):
+        return self.call("publish", "op", body, key, **arguments)
+
+    def wait(self, name="op", timeout="30 s"):
+        assert self.call("wait", name, timeout), self.db(
+            "SELECT * FROM syncline.deliveries WHERE status <> 'done' LIMIT 5"
+        )
+        return self
+
+    def status(self, name="op"):
+        row = self.db.value("SELECT to_jsonb(q) FROM syncline.queues q WHERE queue = %s", name)
+        return row | {"reason": " ".join((row["reason"] or "").split())}
+
+    def stalls(self, words, name="op"):
+        super().stalls(words, name)
+
+    def statuses(self):
+        return self.db.column("SELECT status FROM syncline.deliveries ORDER BY message_id, routing")
+
+    def becomes(self, *statuses):
+        with contextlib.suppress(TimeoutError):
+            eventually(lambda: self.statuses() == list(statuses))
+        assert self.statuses() == list(statuses), self.db("SELECT status, error FROM syncline.deliveries")
+
+    def bodies(self):
+        return [request.body.decode() for request in self.vendor.requests]
+
+    def handled(self):
+        return self.db.column("TABLE handled")
+
+
+@pytest.fixture
+def broker(db, hook):
+    return Broker(db, hook)

@@ -440,6 +440,28 @@ def test_a_key_left_out_after_the_worker_read_it_is_not_exported(files):
     assert files.export() == b"action,id,a\r\nA,2,a\r\n"
 
 
+def test_a_forced_row_goes_out_once_however_often_it_is_read(files):
+    files.db("INSERT INTO t VALUES (1, 'a'), (2, 'a')")
+    files.begin().export()
+    files.db("DELETE FROM t WHERE id = 1; SELECT syncline.resync_all('s', force => true)")
+    files.wait().call("resync", "s", "2")
+    assert files.wait().export() == b"action,id,a\r\nD,1,a\r\nC,2,a\r\n"
+    files.call("alter_sync", "s", options={"delimiter": ";"})
+    assert files.export() == b"action;id;a\r\n"
+
+
+def test_the_first_load_of_a_limited_sync_is_not_a_mass_create(files):
+    files.db("INSERT INTO t SELECT generate_series(1, 30)")
+    files.begin(options={"only_keys": [str(n) for n in range(1, 31)], "brake": {"creates": True}}).wait()
+    assert files.cut() == (1, 30, 0, 0)
+
+
+def test_the_key_may_change_its_type_before_the_first_export(files):
+    files.db("INSERT INTO t VALUES (1, 'a')")
+    files.begin(key_columns=["a"]).wait().call("alter_sync", "s", key_columns=["id"])
+    assert files.export() == b"action,id,a\r\nA,1,a\r\n"
+
+
 def test_leaving_out_a_column_changes_no_row(files):
     files.db("ALTER TABLE t ADD b text; INSERT INTO t VALUES (1, 'a', 'b'), (2, 'a', 'b')")
     files.begin().export()

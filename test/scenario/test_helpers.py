@@ -65,12 +65,16 @@ def test_a_source_that_must_be_scanned_holds_up_no_other_sync(site, hook):
     eventually(lambda: not helpers(site.db))
 
 
-def test_a_key_that_changes_while_it_is_being_read_is_read_again(site, hook):
+def with_unindexed_source(site, hook):
     site.tables(3).start()
     site.db(f"""{SLOW}; CREATE TABLE big AS SELECT n::text AS id, 'BIO' AS program FROM generate_series(1, 5000) n;
                 ANALYZE big; CREATE VIEW unindexed AS SELECT * FROM big WHERE slow(id)""")
     site.call("create_destination", "hook", "webhook", hook.url)
-    site.start("unindexed", "c", destination="hook")
+    return site.start("unindexed", "c", destination="hook")
+
+
+def test_a_key_that_changes_while_it_is_being_read_is_read_again(site, hook):
+    with_unindexed_source(site, hook)
     with slowed(site.db):
         site.db("UPDATE big SET program = 'first' WHERE id = '7'")
         is_stuck(site.db)
@@ -78,6 +82,44 @@ def test_a_key_that_changes_while_it_is_being_read_is_read_again(site, hook):
         assert len(site.do("UPDATE student SET program = 'ART' WHERE id = '1'")) == 1
     site.wait("c")
     assert sent(hook)["7"] == "second" and len(hook.requests) <= 5002
+
+
+def test_a_bulk_change_that_undoes_one_being_read_is_not_lost(site, hook):
+    with_unindexed_source(site, hook)
+    with slowed(site.db):
+        site.db("UPDATE big SET program = 'ART' WHERE id = '7'")
+        is_stuck(site.db)
+        site.db("UPDATE big SET program = CASE id WHEN '7' THEN 'BIO' ELSE 'MUS' END WHERE id::int < 300")
+        eventually(lambda: len(helpers(site.db)) == 2)
+    site.wait("c")
+    assert sent(hook) == dict(site.db("TABLE big"))
+
+
+def test_long_scans_leave_a_slot_for_live_changes(new_cluster, vendor, hook):
+    cluster = new_cluster()
+    cluster.configure(max_worker_processes=8)
+    site = with_unindexed_source(Site(cluster.start().database(), vendor), hook)
+    site.db(f"{COMPUTED}; CREATE TABLE other AS TABLE big; ANALYZE other")
+    site.start("other", "live", destination="hook")
+    for name in "wxyz":
+        site.create("computed", name, destination="hook")
+    with slowed(site.db):
+        site.db("SELECT syncline.start(name) FROM unnest('{w, x, y, z}'::text[]) name")
+        eventually(lambda: len(helpers(site.db)) == 3)
+        site.db("UPDATE other SET program = 'ART' WHERE id = '1'")
+        site.wait("live")
+        site.db("SELECT syncline.pause(name) FROM unnest('{w, x, y, z}'::text[]) name")
+    assert sent(hook)["1"] == "ART"
+
+
+def test_an_export_does_not_stop_a_rule(db):
+    files = Files(db).begin()
+    db(SLOW)
+    with slowed(db):
+        files.call("create_rule", "r", "s", query="SELECT 7 WHERE slow('7' || left(random()::text, 0))", every="1 s")
+        running = is_stuck(db)
+        files.export()
+        assert is_stuck(db) == running
 
 
 @pytest.mark.parametrize("victim", ["helper", "worker"])

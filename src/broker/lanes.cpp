@@ -1,0 +1,109 @@
+#include "broker/lanes.hpp"
+
+namespace syncline {
+
+using Last = pg::Table::Last;
+
+std::optional<Delivery> Lanes::load(const char* index, const pg::Row& values, Last last) {
+  std::vector<pg::Stored> found = deliveries_.find(index, values, 1, last);
+  if (found.empty()) return std::nullopt;
+  Delivery delivery;
+  delivery.columns([&](auto&... columns) { pg::unpack(found[0].row, columns...); });
+  delivery.stored = std::move(found[0]);
+  return delivery;
+}
+
+std::optional<Delivery> Lanes::find(int64_t message_id, int routing_id) {
+  return load("delivery_pkey", {message_id, routing_id});
+}
+
+std::vector<Turn> Lanes::turns(int routing_id, Line line, Time from, size_t limit) {
+  std::vector<Turn> turns;
+  for (const pg::Stored& stored : turns_.find("turn_pkey", {routing_id, line, from}, limit, Last::from))
+    turns.push_back({stored.row[2].get<Time>(), stored.row[3].get<int64_t>()});
+  return turns;
+}
+
+void Lanes::save(Delivery& delivery) {
+  delivery.updated_at = now();
+  delivery.stuck = delivery.status == Status::timeout || delivery.status == Status::edited ||
+                   (delivery.status == Status::error && delivery.first);
+  deliveries_.save(delivery.stored,
+                   delivery.columns([](auto&... columns) { return pg::row_of(columns...); }));
+}
+
+void Lanes::give_turn(Delivery& delivery, Time due) {
+  delivery.due_at = due;
+  turns_.insert({delivery.routing_id, delivery.line(), due, delivery.message_id});
+  if (listener_) listener_(delivery.routing_id, delivery.line(), due);
+}
+
+void Lanes::end_turn(Delivery& delivery) {
+  if (!delivery.due_at) return;
+  for (pg::Stored& turn : turns_.find(
+           "turn_pkey", {delivery.routing_id, delivery.line(), delivery.due_at, delivery.message_id}, 1))
+    turns_.remove(turn);
+  delivery.due_at.reset();
+}
+
+void Lanes::join(Delivery& delivery) {
+  end_turn(delivery);
+  delivery.status = Status::fresh;
+  delivery.first = true;
+  if (ordered_) {
+    const std::optional<Delivery> last =
+        load("delivery_lane", {delivery.routing_id, delivery.partition_key, INT64_MAX}, Last::before);
+    delivery.position = last ? last->position.value_or(0) + 1 : 1;
+    delivery.first = !last || last->status == Status::done;
+  }
+  if (delivery.first) give_turn(delivery, now());
+  save(delivery);
+}
+
+void Lanes::hold(Delivery& delivery, Time until) {
+  delivery.status = Status::hold;
+  give_turn(delivery, until);
+  save(delivery);
+}
+
+void Lanes::retry(Delivery& delivery, Time due) {
+  end_turn(delivery);
+  delivery.status = Status::retry;
+  give_turn(delivery, due);
+  save(delivery);
+}
+
+void Lanes::stop(Delivery& delivery, Status status) {
+  end_turn(delivery);
+  delivery.status = status;
+  save(delivery);
+}
+
+void Lanes::resume(Delivery& delivery) {
+  delivery.attempts = 0;
+  if (!delivery.position) return join(delivery);
+  end_turn(delivery);
+  delivery.status = Status::fresh;
+  if (delivery.first) give_turn(delivery, now());
+  save(delivery);
+}
+
+void Lanes::finish(Delivery& delivery, Status status) {
+  end_turn(delivery);
+  std::optional<Delivery> next =
+      delivery.first && delivery.position
+          ? load("delivery_lane", {delivery.routing_id, delivery.partition_key, delivery.position},
+                 Last::after)
+          : std::nullopt;
+  delivery.status = status;
+  // So that the last of a lane is done only if all of the lane is.
+  if (status == Status::cancelled) delivery.position.reset();
+  save(delivery);
+  // A handler's delivery is done before this is called, so the next may have joined as the first.
+  if (!next || next->first) return;
+  next->first = true;
+  if (next->status == Status::fresh) give_turn(*next, now());
+  save(*next);
+}
+
+}  // namespace syncline

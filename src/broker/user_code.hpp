@@ -1,0 +1,30 @@
+// Running what users gave an operation or routing: validators, filters, transforms and handlers.
+#pragma once
+
+#include "broker/message.hpp"
+
+namespace syncline {
+
+class UserCode {
+ public:
+  explicit UserCode(std::shared_ptr<const Definitions> definitions = Definitions::current())
+      : all(std::move(definitions)) {}
+
+  // Each of these rolls back its own work if it throws.
+  void validate(const Operation& operation, const Message& message) const;
+  bool passes(const Routing& routing, const Message& message) const;
+  std::string transform(const Routing& routing, const Transform& transform, const Message& message) const;
+  // Its answer, if it gives one.
+  Text handle(const Routing& routing, const Message& message) const;
+
+  const std::shared_ptr<const Definitions> all;
+
+ private:
+  Text call(const std::string& function, const Author& author, Duration timeout, bool may_write,
+            const Message& message) const;
+};
+
+// Whether the same message may well succeed later.
+bool is_passing(const Error& error);
+
+}  // namespace syncline

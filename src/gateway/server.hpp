@@ -1,0 +1,37 @@
+// The HTTP side, on libmicrohttpd: a thread for each connection, and a bound on the bytes that they hold.
+#pragma once
+
+#include <atomic>
+
+#include "gateway/database.hpp"
+
+struct MHD_Daemon;
+
+namespace syncline::gateway {
+
+struct Listener {
+  std::string host = "127.0.0.1";
+  std::string port = "8080";
+  std::string certificate, key;  // PEM text; empty for plain HTTP
+};
+
+class Server {
+ public:
+  Server(Listener listener, Database& database);
+  // Waits for the requests that are being handled.
+  ~Server();
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+
+  int port() const;
+
+ private:
+  class Exchange;
+
+  const Listener listener_;
+  Database& database_;
+  std::atomic<size_t> held_bytes_ = 0;
+  MHD_Daemon* daemon_ = nullptr;
+};
+
+}  // namespace syncline::gateway
