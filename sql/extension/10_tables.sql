@@ -200,6 +200,19 @@ CREATE INDEX record_wants ON syncline.record (sync_id, wants) WHERE wants IS NOT
 CREATE INDEX record_holds ON syncline.record (sync_id, holds) WHERE holds IS NOT NULL;
 CREATE INDEX record_problems ON syncline.record (sync_id) WHERE problem_kinds IS NOT NULL;
 
+-- The sums of a sync's rows are its numbers of records. Those under the open run all count as pending.
+CREATE TABLE syncline.tally (  -- positional: src/sync/tally.cpp
+  sync_id int NOT NULL,
+  run bigint NOT NULL,
+  pending bigint NOT NULL,
+  synced bigint NOT NULL,
+  rejected bigint NOT NULL,
+  removed bigint NOT NULL,
+  since timestamptz NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
+ALTER TABLE syncline.tally REPLICA IDENTITY FULL;
+CREATE INDEX tally_sync ON syncline.tally (sync_id);
+
 CREATE TABLE syncline.sync_state (  -- positional: SyncState in src/sync/sync.hpp
   sync_id int PRIMARY KEY,
   home text,
@@ -277,7 +290,7 @@ CREATE TABLE syncline.call (  -- positional: save_history in src/sync/call.cpp
   is_first boolean NOT NULL  -- a batch has a row for each of its records
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE syncline.call REPLICA IDENTITY FULL;
-CREATE INDEX call_key ON syncline.call (sync_id, key, at);
+CREATE INDEX call_key ON syncline.call (sync_id, key, at) WHERE key IS NOT NULL;
 CREATE INDEX call_at ON syncline.call (destination_id, at) WHERE NOT kept;
 
 -- Rules and audits.

@@ -73,7 +73,8 @@ CREATE TABLE syncline.message (
   external_id text COLLATE "C",  -- of a reply that we send: its request's
   partition_key text COLLATE "C" NOT NULL,
   body text NOT NULL,
-  received text
+  received text,
+  flawed boolean NOT NULL
 );
 CREATE INDEX message_queue ON syncline.message (queue_id, id);
 CREATE UNIQUE INDEX message_external ON syncline.message (sender_id, operation_id, external_id) WHERE external_id IS NOT NULL;

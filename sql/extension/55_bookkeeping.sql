@@ -4,6 +4,21 @@
 CREATE FUNCTION syncline._open_run(the_sync int) RETURNS bigint LANGUAGE sql STABLE
 RETURN (SELECT coalesce(max(run), 0) + 1 FROM syncline.export_run WHERE sync_id = the_sync);
 
+-- Counts a record that SQL has inserted (1) or deleted (-1), and that is not in the open run.
+CREATE FUNCTION syncline._tally(r syncline.record, sign int) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+  INSERT INTO syncline.tally SELECT (r).sync_id, 0, sign * (n = 0)::int, sign * (n = 1)::int, sign * (n = 2)::int, sign * (n = 3)::int, 'infinity'
+  FROM (SELECT CASE WHEN (r).marked_at IS NOT NULL THEN 0 WHEN (r).problem_kinds IS NOT NULL THEN 2 WHEN (r).present THEN 1 ELSE 3 END) x(n);
+END;
+
+CREATE FUNCTION syncline._fold_tally(the_sync int) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+  WITH parts AS (DELETE FROM syncline.tally WHERE sync_id = the_sync RETURNING *)
+  INSERT INTO syncline.tally
+  SELECT the_sync, CASE WHEN run = open_run THEN run ELSE 0 END, sum(pending), sum(synced), sum(rejected), sum(removed), min(since)
+  FROM parts, syncline._open_run(the_sync) open_run GROUP BY 2;
+END;
+
 -- The stamps between which lie changes that have not been compared with the source yet.
 CREATE FUNCTION syncline._unread(the_sync int) RETURNS SETOF tstzrange LANGUAGE plpgsql AS $$
 BEGIN
@@ -32,7 +47,10 @@ BEGIN ATOMIC
               THEN EXISTS (SELECT FROM syncline.export_run WHERE sync_id = the_sync AND due_at IS NOT NULL AND cut_at <= stamp)
                 OR EXISTS (SELECT FROM syncline.record WHERE sync_id = the_sync AND stage IN (0, 2)
                            AND CASE stage WHEN 0 THEN again_at ELSE marked_at END <= stamp)
-              ELSE EXISTS (SELECT FROM syncline.record WHERE sync_id = the_sync AND stage IN (0, 1, 2, 4) AND marked_at <= stamp) END
+              -- From the back of each queue: the caller's own snapshot keeps the front full of dead entries.
+              ELSE EXISTS (SELECT FROM unnest('{0, 0, 1, 1, 2, 2, 4, 4}'::int2[], '{t, f, t, f, t, f, t, f}'::boolean[]) q(stage, bulk), LATERAL (
+                SELECT FROM syncline.record r WHERE (r.sync_id, r.stage, r.bulk) = (the_sync, q.stage, q.bulk) AND r.marked_at <= stamp
+                ORDER BY r.due_at DESC, r.key DESC LIMIT 1) r) END
       OR EXISTS (SELECT FROM syncline.sync_state WHERE sync_id = the_sync AND drift_awaited
                  AND (drift_wanted <= stamp OR surveying AND survey_for_drift AND survey_for <= stamp))
       OR syncline._capture_problem(the_sync) IS NOT NULL THEN NULL
@@ -104,7 +122,8 @@ END $$;
 CREATE FUNCTION syncline._forget_records(the_sync int) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
   DELETE FROM syncline.record WHERE sync_id = the_sync;
-  DELETE FROM syncline.call WHERE sync_id = the_sync;
+  DELETE FROM syncline.tally WHERE sync_id = the_sync;
+  DELETE FROM syncline.call WHERE sync_id = the_sync AND key IS NOT NULL;  -- the others age out
   DELETE FROM syncline.scan WHERE sync_id = the_sync;
   DELETE FROM syncline.brake_use WHERE sync_id = the_sync;
   DELETE FROM syncline.export_run WHERE sync_id = the_sync;

@@ -85,6 +85,13 @@ RETURN (SELECT CASE
   WHEN worker = 'no slot' THEN 'there is no free worker slot. Raise max_worker_processes and restart the server.' END
   FROM syncline._worker_state() worker);
 
+CREATE FUNCTION syncline._lock_problem(kind regclass, id int) RETURNS text LANGUAGE sql
+RETURN (
+  SELECT format('the open transaction of process %s has changed it, and work resumes when that ends.', min(l.pid))
+  FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+  WHERE (l.locktype, l.classid, l.objid, a.datname) = ('object', kind, id::oid, current_database()) AND l.granted AND l.pid <> pg_backend_pid()
+    AND a.state LIKE 'idle in%' AND a.state_change < clock_timestamp() - interval '2 seconds' HAVING count(*) > 0);
+
 -- So that psql can show a table with a reason in 120 columns.
 CREATE FUNCTION syncline._wrapped(reason text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN rtrim(regexp_replace(reason, '(.{1,34})(?: |$)|(\S+) ?', E'\\1\\2\n', 'g'), E'\n');
@@ -103,7 +110,7 @@ BEGIN
   END IF;
 
   state := 'stalled';
-  reason := coalesce(syncline._worker_problem(), syncline._destination_problem(s.destination_id),
+  reason := coalesce(syncline._worker_problem(), syncline._lock_problem('syncline.sync', s.id), syncline._destination_problem(s.destination_id),
                      (SELECT error FROM syncline.sync_state WHERE sync_id = s.id), syncline._capture_problem(s.id), syncline._rule_problem(s.id),
                      (SELECT format('%s is not delivered: %s. It is tried until it is; later runs wait for it.', file, error)
                       FROM syncline.export_run WHERE sync_id = s.id AND due_at IS NOT NULL AND error IS NOT NULL ORDER BY run LIMIT 1),
@@ -121,6 +128,9 @@ BEGIN
     SELECT format('the quota of %s calls in %s is spent, but for a reserve for live changes. Work goes on as the window slides.', calls, length)
     INTO reason FROM syncline._quota() WHERE destination_id = s.destination_id AND used >= bulk_calls ORDER BY length DESC LIMIT 1;
   END IF;
+  reason := coalesce(reason, (
+    SELECT format('process %s has held a snapshot for %s transactions. Vacuum cannot shrink our tables until it ends.', pid, age(backend_xmin))
+    FROM pg_stat_activity WHERE datname = current_database() AND age(backend_xmin) > 100000 ORDER BY age(backend_xmin) DESC LIMIT 1));
 END $$;
 
 -- Anyone can listen, so the notification names the state but not its reason.
@@ -152,11 +162,14 @@ BEGIN ATOMIC
   FROM syncline.sync s JOIN syncline.destination d ON d.id = s.destination_id JOIN syncline.connector c ON c.name = d.connector,
        syncline._state(s) t,
        syncline._open_run(s.id) open_run,
-       LATERAL (SELECT count(marked_at) AS pending, min(marked_at) AS oldest,
-                       count(*) FILTER (WHERE marked_at IS NULL AND problem_kinds IS NULL AND present) AS synced,
-                       count(*) FILTER (WHERE marked_at IS NULL AND problem_kinds IS NOT NULL) AS rejected
-                FROM (SELECT CASE WHEN run = open_run THEN sent_at ELSE marked_at END AS marked_at, problem_kinds, present
-                      FROM syncline.record WHERE sync_id = s.id) x) r,
+       LATERAL (SELECT coalesce(sum(CASE WHEN run = open_run THEN pending + synced + rejected + removed ELSE pending END), 0)::bigint AS pending,
+                       coalesce(sum(synced) FILTER (WHERE run <> open_run), 0)::bigint AS synced,
+                       coalesce(sum(rejected) FILTER (WHERE run <> open_run), 0)::bigint AS rejected,
+                       least(CASE WHEN sum(pending + synced + removed) FILTER (WHERE run = open_run) > 0 THEN min(since) FILTER (WHERE run = open_run) END,
+                         -- A queue is nearly in order of age, so the oldest is looked for only at its front.
+                         (SELECT min(f.marked_at) FROM generate_series(0, 4) g, (VALUES (true), (false)) l(lane), LATERAL (
+                            SELECT marked_at FROM syncline.record WHERE sync_id = s.id AND stage = g::int2 AND bulk = lane ORDER BY due_at LIMIT 5000) f)) AS oldest
+                FROM syncline.tally WHERE sync_id = s.id) r,
        -- Changes that have not reached their records yet. A rescan counts as one.
        LATERAL (SELECT coalesce(sum(coalesce(cardinality(keys) / coalesce(nullif(cardinality(w.captured), 0), 1), 1)), 0) AS pending,
                        min(marked_at) AS oldest

@@ -132,14 +132,16 @@ BEGIN
   END IF;
 
   -- Uncertain, because the vendor still has the old key: the next write replaces it.
+  PERFORM syncline._tally(r, -1) FROM syncline.record r WHERE sync_id = s.id AND key IN (old_key, new_key);
   DELETE FROM syncline.record WHERE sync_id = s.id AND key IN (old_key, new_key);
   INSERT INTO syncline.record (sync_id, key, stage, bulk, due_at, marked_at, cause, checked_at, remote_id, accepted, uncertain, notes,
                                holds, synced_at, doubt_until)
   VALUES (s.id, new_key, 0, false, clock_timestamp(), clock_timestamp(), format('rekey from %s by %s', old_key, syncline._caller()::regrole),
           clock_timestamp(), giver.remote_id, giver.accepted, true,
           (SELECT json_strip_nulls(json_build_object('kept', n -> 'kept', 'shown', n -> 'shown', 'read_at', (extract(epoch FROM clock_timestamp()) * 1e6)::int8)) FROM CAST(giver.notes AS json) n),
-          giver.holds, giver.synced_at, giver.doubt_until);
-  PERFORM syncline._wake();
+          giver.holds, giver.synced_at, giver.doubt_until)
+  RETURNING * INTO taker;
+  PERFORM syncline._tally(taker, 1), syncline._wake();
 END $$;
 COMMENT ON FUNCTION syncline.rekey IS 'Hands the vendor''s record, with its opt-out and history, to another key after an id change or merge.';
 
@@ -170,6 +172,7 @@ BEGIN
   -- Other records' problems may name it.
   PERFORM syncline._enqueue(s.id, ARRAY(SELECT o.key FROM syncline.record r JOIN syncline.record o ON (o.sync_id, o.wants) = (r.sync_id, r.holds)
                                         WHERE r.sync_id = s.id AND r.key = wanted AND NOT r.present), 'forget', ask => 1, bulk => false);
+  PERFORM syncline._tally(r, -1) FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted AND NOT r.present;
   DELETE FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted AND NOT r.present;
   IF NOT FOUND AND EXISTS (SELECT FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted) THEN
     RAISE NOTICE 'key "%" is still in the source, so what the vendor last accepted for it is kept', wanted;

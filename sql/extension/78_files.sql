@@ -35,7 +35,8 @@ BEGIN
   WHERE sync_id = the_sync AND accepted IS NOT NULL AND (present OR stage = 3)
   ON CONFLICT (sync_id, run, key) DO UPDATE SET action = 'A';
   -- A partner who reloads from this run no longer has the rows that on_removed => 'keep' left behind.
-  DELETE FROM syncline.record WHERE sync_id = the_sync AND NOT present AND stage IS NULL AND problem_kinds IS NULL;
+  WITH gone AS (DELETE FROM syncline.record WHERE sync_id = the_sync AND NOT present AND stage IS NULL AND problem_kinds IS NULL RETURNING run)
+  INSERT INTO syncline.tally SELECT the_sync, CASE WHEN run = the_run THEN run ELSE 0 END, 0, 0, 0, -count(*), 'infinity' FROM gone GROUP BY 2;
 END $$;
 
 -- Drops one run that has aged out, and says whether a scheduled one is due and when to look again. The latest

@@ -159,6 +159,7 @@ COMMENT ON FUNCTION syncline.set_credential IS 'Says how a node that sends to us
 
 CREATE FUNCTION syncline.drop_credential(name text) RETURNS void LANGUAGE sql SECURITY DEFINER
 BEGIN ATOMIC
+  SELECT syncline._require_owner('routing', r.name, r.owner) FROM syncline._destination(drop_credential.name) d JOIN syncline.routing r ON d.id IN (r.sender_id, r.destination_id);
   DELETE FROM syncline.credential WHERE destination_id = (SELECT id FROM syncline._destination(name));
 END;
 COMMENT ON FUNCTION syncline.drop_credential IS 'Stops a node from sending to us.';
@@ -184,23 +185,24 @@ BEGIN
   END IF;
   INSERT INTO syncline.published_table VALUES (publish_changes.source, o.name, publish_changes.key_columns, publish_changes.columns)
   ON CONFLICT ON CONSTRAINT published_table_pkey DO UPDATE SET (key_columns, columns) = (excluded.key_columns, excluded.columns);
-  PERFORM syncline._place_trigger(source, 'syncline_publish', 'AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW', 'syncline._publish_row'),
-          syncline._place_trigger(source, 'syncline_publish_truncate', 'AFTER TRUNCATE ON %s FOR EACH STATEMENT', 'syncline._publish_row'),
-          syncline._invalidate('published_table');
+  PERFORM syncline._place_trigger(relation, 'syncline_publish', 'AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW', 'syncline._publish_row'),
+          syncline._place_trigger(relation, 'syncline_publish_truncate', 'AFTER TRUNCATE ON %s FOR EACH STATEMENT', 'syncline._publish_row')
+  FROM (SELECT relation FROM syncline._family(ARRAY[source]) ORDER BY depth) f;
+  PERFORM syncline._invalidate('published_table');
 END $$;
 COMMENT ON FUNCTION syncline.publish_changes IS 'Publishes each change of a table''s rows as JSON, in order for each key.';
 
 CREATE FUNCTION syncline._unpublish(relation regclass, the_operation text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-  trigger name;
+  unused record;
 BEGIN
   DELETE FROM syncline.published_table WHERE (source, operation) = (relation, the_operation);
   IF NOT FOUND THEN
     RAISE 'the changes of % are not published as "%"', relation, the_operation USING ERRCODE = 'undefined_object';
   END IF;
-  FOR trigger IN SELECT tgname FROM pg_trigger WHERE tgrelid = relation AND tgfoid = 'syncline._publish_row'::regproc AND tgparentid = 0
-                 AND NOT EXISTS (SELECT FROM syncline.published_table WHERE source = relation) LOOP
-    EXECUTE format('DROP TRIGGER %I ON %s', trigger, relation);
+  FOR unused IN SELECT tgname, tgrelid::regclass FROM pg_trigger WHERE tgfoid = 'syncline._publish_row'::regproc AND tgparentid = 0
+                AND tgrelid NOT IN (SELECT f.relation FROM syncline._family(ARRAY(SELECT source FROM syncline.published_table)) f) LOOP
+    EXECUTE format('DROP TRIGGER %I ON %s', unused.tgname, unused.tgrelid);
   END LOOP;
   PERFORM syncline._invalidate('published_table');
 END $$;

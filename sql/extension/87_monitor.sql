@@ -79,7 +79,7 @@ BEGIN ATOMIC
        LATERAL (SELECT CASE WHEN q.home <> syncline._identity() THEN
                          'inherited from another database, and may hold real people''s data. Call syncline.set_environment(''production'') '
                          'if production has moved here, or resume_queue() when that is safe.' END,
-                       coalesce(syncline._worker_problem(), (SELECT error FROM syncline.queue_error WHERE queue_id = q.id), b.trouble)) why(inherited, stall)
+                       coalesce(syncline._worker_problem(), syncline._lock_problem('syncline.queue', q.id), (SELECT error FROM syncline.queue_error WHERE queue_id = q.id), b.trouble)) why(inherited, stall)
   ORDER BY q.name;
 END;
 
@@ -90,7 +90,6 @@ COMMENT ON VIEW syncline.queues IS 'Each queue''s state and backlog, and for a s
 CREATE FUNCTION syncline._queue_verdict(the_queue int, last bigint) RETURNS boolean LANGUAGE sql STABLE
 RETURN CASE
   WHEN NOT EXISTS (SELECT FROM syncline.queue WHERE id = the_queue AND NOT paused AND home = syncline._identity()) THEN false
-  WHEN (SELECT min(message_id) FROM syncline.arrival WHERE queue_id = the_queue) <= last THEN NULL
   -- From the newest turn back: a snapshot keeps the old ones in the index.
   WHEN EXISTS (SELECT FROM syncline._routings_of(the_queue) r, (VALUES (0), (1), (2)) l(line), LATERAL (
     SELECT FROM syncline.turn t WHERE t.routing_id = r.id AND t.line = l.line::int2 AND (l.line < 2 OR t.due_at <= statement_timestamp())
@@ -99,6 +98,7 @@ RETURN CASE
         WHERE (h.message_id, h.routing_id) = (t.message_id, t.routing_id) AND d.position > h.position AND d.message_id <= last OFFSET 0)
         OR (SELECT in_reply_to FROM syncline.message WHERE id = t.message_id) <= last)
     ORDER BY t.due_at DESC LIMIT 1) t) THEN NULL
+  WHEN (SELECT max(message_id) FROM syncline.arrival WHERE queue_id = the_queue AND message_id <= last) > 0 THEN NULL
   WHEN EXISTS (SELECT FROM syncline.arrival a JOIN syncline.message m ON m.id = a.message_id WHERE a.queue_id = the_queue AND a.message_id > last AND m.in_reply_to <= last) THEN NULL
   ELSE NOT EXISTS (SELECT FROM syncline._routings_of(the_queue) r JOIN syncline.delivery d ON d.routing_id = r.id WHERE d.stuck) END;
 

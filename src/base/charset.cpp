@@ -9,12 +9,18 @@
 namespace syncline {
 namespace {
 
+constexpr size_t kLongestDeclaration = 200;
+
+std::string declared_encoding(std::string_view bytes) {
+  bytes = trim(bytes.substr(0, kLongestDeclaration));
+  return bytes.starts_with("<?xml") ? header_parameter(bytes.substr(0, bytes.find("?>")), "encoding") : "";
+}
+
 std::string stated_encoding(std::string_view bytes, const std::string& content_type) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return "UTF-16";
   if (bytes.starts_with("\xEF\xBB\xBF")) return "UTF-8";
   std::string name = header_parameter(content_type, "charset");
-  if (name.empty() && bytes.starts_with("<?xml"))
-    name = header_parameter(bytes.substr(0, std::min<size_t>(bytes.find("?>"), 200)), "encoding");
+  if (name.empty()) name = declared_encoding(bytes);
   // A serializer that wrote to a string often declares UTF-16, which these single bytes are not.
   const bool is_narrow = bytes.find('\0') == std::string_view::npos;
   return name.empty() || (is_narrow && lower(name) == "utf-16") ? "UTF-8" : name;
@@ -52,6 +58,10 @@ std::string decode_body(std::string_view bytes, const std::string& content_type)
   }
   if (text.find('\0') != std::string::npos) throw Error("22021", "the body is not text: it has a zero byte");
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  // Or it would mislead whoever reads the text next.
+  if (const std::string declared = declared_encoding(text); !declared.empty() && lower(declared) != "utf-8")
+    text.replace(text.find(declared, lower(text.substr(0, kLongestDeclaration)).find("encoding=") + 9),
+                 declared.size(), "UTF-8");
   return text;
 }
 

@@ -10,8 +10,8 @@
 namespace syncline {
 namespace {
 
-// Some seconds' worth.
-constexpr unsigned long kMostSteps = 50'000'000;
+// About two seconds' worth.
+constexpr unsigned long kMostSteps = 25'000'000;
 constexpr int kDeepestRecursion = 1000;
 
 // Stylesheets are compiled, and their includes loaded, under the process's default rules.

@@ -1,11 +1,12 @@
 #include "broker/courier.hpp"
 
-#include "pg/guard.hpp"
+#include "broker/handler.hpp"
 
 namespace syncline {
 namespace {
 
 constexpr size_t kHandledAtOnce = 64;
+constexpr size_t kProbeCandidates = 100;
 constexpr size_t kReleasedAtOnce = 512;
 // A helper stays for the next few messages, but gives its slot up now and then.
 constexpr Duration kHelperLife = 2s;
@@ -100,7 +101,8 @@ bool Courier::prepare(Lanes& lanes, Messages& messages, const Routing& routing, 
     }
     delivery.unfiltered = false;
     if (destination == nullptr) return true;
-    std::string body = code.transform(routing, routing.transform, message);
+    std::string body = code.transform(
+        routing, message.is_our_reply() ? routing.reply_transform : routing.transform, message);
     delivery.sent = body == message.body ? Text() : body;
     destination->stage_letter({.subject = "message " + std::to_string(message.id),
                                .queue_id = queue_id_,
@@ -115,12 +117,49 @@ bool Courier::prepare(Lanes& lanes, Messages& messages, const Routing& routing, 
   }
 }
 
+void Courier::take_turn(Lanes& lanes, Messages& messages, const Routing& routing, Delivery delivery) {
+  if (delivery.status == Status::hold) {
+    lanes.join(delivery);
+  } else if (delivery.status == Status::done) {  // by a handler, just before the last worker stopped
+    lanes.finish(delivery, Status::done);
+  } else if (++delivery.attempts; prepare(lanes, messages, routing, delivery)) {
+    delivery.status = Status::working;
+    lanes.save(delivery);
+    posts_.at(routing.id).claimed.emplace_back(delivery.message_id, delivery.attempts);
+  }
+}
+
+// A probe is spent on the delivery that has failed least, and of those the newest: the others may be failing
+// by themselves.
+void Courier::probe(Lanes& lanes, const Routing& routing, Destination& destination) {
+  std::optional<Delivery> best;
+  const Time time = now();
+  for (const Line line : {Line::live, Line::bulk})
+    for (const auto& [from, way] :
+         {std::pair{kAlways, pg::Table::Last::from}, {time, pg::Table::Last::before}})
+      for (const Turn& turn : lanes.turns(routing.id, line, from,
+                                          destination.allowance(lane_of(line)) * kProbeCandidates + 1, way)) {
+        if (turn.due_at > time || destination.allowance(lane_of(line)) == 0) break;
+        Delivery delivery = lanes.find(turn.message_id, routing.id).value();
+        if (delivery.status != Status::working && (!best || std::pair(delivery.attempts, best->due_at) <
+                                                                std::pair(best->attempts, delivery.due_at)))
+          best = std::move(delivery);
+      }
+  Messages messages;
+  if (best) take_turn(lanes, messages, routing, std::move(*best));
+}
+
 void Courier::claim(Lanes& lanes, const Routing& routing, Line line) {
   Post& post = posts_.at(routing.id);
   Destination* destination = find_destination_(routing.destination_id.value_or(0));
+  if (line != Line::future && destination != nullptr && destination->is_probing()) {
+    probe(lanes, routing, *destination);
+    due_turns(lanes, routing.id, line, 0);
+    return;
+  }
   const size_t budget = line == Line::future     ? kReleasedAtOnce
                         : destination != nullptr ? destination->allowance(lane_of(line))
-                                                 : kHandledAtOnce - post.claimed.size();
+                                                 : post.batch - post.claimed.size();
   const Time started = now();
   Messages messages;
   for (const Turn& turn : due_turns(lanes, routing.id, line, budget)) {
@@ -128,31 +167,33 @@ void Courier::claim(Lanes& lanes, const Routing& routing, Line line) {
       post[line] = {turn.due_at, turn.due_at};
       return;
     }
-    Delivery delivery = lanes.find(turn.message_id, routing.id).value();
-    if (line == Line::future) {
-      lanes.join(delivery);
-    } else if (delivery.status == Status::done) {  // by a handler, just before the last worker stopped
-      lanes.finish(delivery, Status::done);
-    } else if (++delivery.attempts; prepare(lanes, messages, routing, delivery)) {
-      delivery.status = Status::working;
-      lanes.save(delivery);
-      post.claimed.emplace_back(delivery.message_id, delivery.attempts);
-    }
+    take_turn(lanes, messages, routing, lanes.find(turn.message_id, routing.id).value());
   }
 }
 
 void Courier::hear_handlers(Post& post) {
+  if (!post.helper) return;
   try {
-    while (post.helper && !post.helper->done() && post.helper->due() == kAlways)
+    while (!post.helper->done() && post.helper->due() == kAlways)
       for (const Texts& line : post.helper->take()) {
         std::optional<Error>& failure = post.handled[std::stoll(line.at(0).value_or(""))];
         if (line.size() > 1) failure.emplace(line[1].value_or(""), line.at(2).value_or(""));
       }
+    if (!post.helper->done()) return;
+    if (!post.handed.empty())
+      post.batch = now() < post.handed_at + kLongestBatch ? std::min(2 * post.batch, kHandledAtOnce)
+                                                          : std::max<size_t>(post.batch / 4, 1);
   } catch (const Error& error) {
-    for (const int64_t id : post.in_flight) post.handled.try_emplace(id, Error("57000", error.summary()));
-    post.helper.reset();
+    // Only the one that it may have been working on has had its attempt.
+    const auto first = std::find_if(post.handed.begin(), post.handed.end(), [&](int64_t id) {
+      return post.in_flight.contains(id) && !post.handled.contains(id);
+    });
+    if (first != post.handed.end()) post.handled[*first].emplace("57000", error.summary());
+    post.helper_until = kAlways;
   }
-  if (post.helper && post.helper->done() && now() >= post.helper_until) post.helper.reset();
+  for (const int64_t id : std::exchange(post.handed, {}))
+    if (post.in_flight.contains(id)) post.handled.try_emplace(id);
+  if (now() >= post.helper_until) post.helper.reset();
 }
 
 void Courier::settle(Lanes& lanes) {
@@ -172,9 +213,10 @@ void Courier::settle(Lanes& lanes) {
       Delivery delivery = lanes.find(message_id, id).value();
       if (delivery.status == Status::done)
         lanes.finish(delivery, Status::done);
+      else if (failure)
+        settle_failure(lanes, all_->routings.at(id), delivery, *failure);
       else
-        settle_failure(lanes, all_->routings.at(id), delivery,
-                       failure.value_or(Error("57000", "its handler did not run")));
+        lanes.put_back(delivery);
       post.in_flight.erase(message_id);
     }
   }
@@ -198,9 +240,14 @@ void Courier::work() {
     // A message must not leave before its own commit, and its place in the order, are on disk.
     if (last != 0) pg::commit_durably();
   }
+  // Each routing goes first in turn, or one with a backlog would take all of a destination's quota.
+  ++first_post_;
   for (const Line line : {Line::future, Line::live, Line::bulk})
-    for (const auto& [id, post] : posts_)
+    for (size_t i = 0; i < posts_.size(); ++i) {
+      const auto& [id, post] =
+          *std::next(posts_.begin(), static_cast<ptrdiff_t>((first_post_ + i) % posts_.size()));
       if (claim_due(all_->routings.at(id), post, line) <= now()) claim(lanes, all_->routings.at(id), line);
+    }
   if (prune_at_ > now()) return;
   pruned_to_ = pg::sql_value<int64_t>("SELECT syncline._prune_messages($1::int, $2, $3)",
                                       {queue_id_, now() - queue().retention, pruned_to_});
@@ -216,8 +263,10 @@ void Courier::committed() {
     Texts job{"handle", std::to_string(id)};
     for (const auto& [message_id, attempt] : std::exchange(post.claimed, {})) {
       post.in_flight.insert(message_id);
-      if (all_->routings.at(id).handler)
-        job.insert(job.end(), {std::to_string(message_id), std::to_string(attempt)});
+      if (!all_->routings.at(id).handler) continue;
+      job.insert(job.end(), {std::to_string(message_id), std::to_string(attempt)});
+      post.handed.push_back(message_id);
+      post.handed_at = now();
     }
     if (job.size() == 2) continue;
     if (post.helper) {

@@ -46,7 +46,10 @@ class Courier {
     std::vector<std::pair<int64_t, int>> claimed;  // in this transaction, with the attempt's number
     std::optional<pg::Helper> helper;              // runs its handler
     Time helper_until;
-    std::map<int64_t, std::optional<Error>> handled;  // not yet settled
+    std::vector<int64_t> handed;  // to it, in order
+    Time handed_at;
+    size_t batch = 1;  // what is handed over cannot be cancelled or paused, so only quick handlers get many
+    std::map<int64_t, std::optional<Error>> handled;  // not yet settled; with no error, done or not tried
 
     LineHint& operator[](Line line) { return lines.at(static_cast<size_t>(line)); }
     const LineHint& operator[](Line line) const { return lines.at(static_cast<size_t>(line)); }
@@ -55,6 +58,8 @@ class Courier {
   Time claim_due(const Routing& routing, const Post& post, Line line) const;
   std::vector<Turn> due_turns(Lanes& lanes, int routing_id, Line line, size_t limit);
   void claim(Lanes& lanes, const Routing& routing, Line line);
+  void take_turn(Lanes& lanes, Messages& messages, const Routing& routing, Delivery delivery);
+  void probe(Lanes& lanes, const Routing& routing, Destination& destination);
   bool prepare(Lanes& lanes, Messages& messages, const Routing& routing, Delivery& delivery);
   void hear_handlers(Post& post);
   void settle(Lanes& lanes);
@@ -68,6 +73,7 @@ class Courier {
   bool opened_ = false;
   bool has_arrivals_ = true;
   bool has_recovered_ = false;
+  size_t first_post_ = 0;
   Time prune_at_;
   int64_t pruned_to_ = 0;
 };

@@ -22,7 +22,9 @@ void route(const UserCode& code, Lanes& lanes, const Routing& routing, const Mes
                     .bulk = bulk,
                     .partition_key = message.partition_key};
   try {
-    if (!code.passes(routing, message)) return;
+    // An inbound routing's filter has seen the message as it came, and a reply that we owe is not for
+    // filtering.
+    if (!routing.sender_id && !message.is_our_reply() && !code.passes(routing, message)) return;
   } catch (const Error& error) {
     if (error.code == sqlstate::kCancelled && !pg::is_background()) throw;
     delivery.unfiltered = true;
@@ -31,6 +33,10 @@ void route(const UserCode& code, Lanes& lanes, const Routing& routing, const Mes
     lanes.hold(delivery, *message.deliver_at);
   else
     lanes.join(delivery);
+  if (!message.flawed) return;
+  delivery.error =
+      "the row has bytes that are no characters in this database's encoding, which the body shows as \"?\"";
+  lanes.stop(delivery, Status::error);
 }
 
 }  // namespace

@@ -43,7 +43,8 @@ void handle_for_worker(const Texts& job, const pg::Send& send) {
   const auto number = [&](size_t at) { return std::stoll(job.at(at).value_or("")); };
   Lines results;
   Time sent_at = now();
-  for (size_t at = 2; at < job.size(); at += 2) {
+  const Time started = now();
+  for (size_t at = 2; at < job.size() && now() < started + kLongestBatch; at += 2) {
     Texts& result = results.emplace_back(Texts{job[at]});
     try {
       pg::transaction("handling message " + job[at].value_or(""), [&] {

@@ -2,24 +2,53 @@
 
 namespace syncline {
 
+namespace {
+
 using Last = pg::Table::Last;
+
+Delivery from_row(pg::Stored stored) {
+  Delivery delivery;
+  delivery.columns([&](auto&... columns) { pg::unpack(stored.row, columns...); });
+  delivery.stored = std::move(stored);
+  return delivery;
+}
+
+// Where the lane probably ends. A scan of a range reads all that an index page has of it, so the range has to
+// be short. Lanes share these, and a wrong one costs only time.
+int64_t& likely_end(const Delivery& delivery) {
+  static std::array<int64_t, 65536> ends{};
+  return ends.at(pg::hash(delivery.partition_key, delivery.routing_id) % ends.size());
+}
+
+}  // namespace
 
 std::optional<Delivery> Lanes::load(const char* index, const pg::Row& values, Last last) {
   std::vector<pg::Stored> found = deliveries_.find(index, values, 1, last);
-  if (found.empty()) return std::nullopt;
-  Delivery delivery;
-  delivery.columns([&](auto&... columns) { pg::unpack(found[0].row, columns...); });
-  delivery.stored = std::move(found[0]);
-  return delivery;
+  return found.empty() ? std::nullopt : std::optional(from_row(std::move(found[0])));
+}
+
+std::optional<Delivery> Lanes::last_in_lane(const Delivery& delivery) {
+  std::vector<pg::Stored> tail;
+  if (const int64_t end = likely_end(delivery); end > 0)
+    tail =
+        deliveries_.find("delivery_lane", {delivery.routing_id, delivery.partition_key, end}, 2, Last::from);
+  if (tail.size() == 1) return from_row(std::move(tail[0]));
+  return load("delivery_lane", {delivery.routing_id, delivery.partition_key, INT64_MAX}, Last::before);
+}
+
+std::optional<Delivery> Lanes::next_in_lane(const Delivery& delivery) {
+  const pg::Row place{delivery.routing_id, delivery.partition_key, delivery.position.value_or(0) + 1};
+  std::optional<Delivery> next = load("delivery_lane", place);
+  return next ? std::move(next) : load("delivery_lane", place, Last::after);
 }
 
 std::optional<Delivery> Lanes::find(int64_t message_id, int routing_id) {
   return load("delivery_pkey", {message_id, routing_id});
 }
 
-std::vector<Turn> Lanes::turns(int routing_id, Line line, Time from, size_t limit) {
+std::vector<Turn> Lanes::turns(int routing_id, Line line, Time from, size_t limit, Last way) {
   std::vector<Turn> turns;
-  for (const pg::Stored& stored : turns_.find("turn_pkey", {routing_id, line, from}, limit, Last::from))
+  for (const pg::Stored& stored : turns_.find("turn_pkey", {routing_id, line, from}, limit, way))
     turns.push_back({stored.row[2].get<Time>(), stored.row[3].get<int64_t>()});
   return turns;
 }
@@ -51,9 +80,8 @@ void Lanes::join(Delivery& delivery) {
   delivery.status = Status::fresh;
   delivery.first = true;
   if (ordered_) {
-    const std::optional<Delivery> last =
-        load("delivery_lane", {delivery.routing_id, delivery.partition_key, INT64_MAX}, Last::before);
-    delivery.position = last ? last->position.value_or(0) + 1 : 1;
+    const std::optional<Delivery> last = last_in_lane(delivery);
+    delivery.position = likely_end(delivery) = last ? last->position.value_or(0) + 1 : 1;
     delivery.first = !last || last->status == Status::done;
   }
   if (delivery.first) give_turn(delivery, now());
@@ -79,6 +107,12 @@ void Lanes::stop(Delivery& delivery, Status status) {
   save(delivery);
 }
 
+void Lanes::put_back(Delivery& delivery) {
+  delivery.status = --delivery.attempts == 0 ? Status::fresh : Status::retry;
+  save(delivery);
+  if (listener_) listener_(delivery.routing_id, delivery.line(), delivery.due_at.value_or(kAlways));
+}
+
 void Lanes::resume(Delivery& delivery) {
   delivery.attempts = 0;
   if (!delivery.position) return join(delivery);
@@ -90,11 +124,7 @@ void Lanes::resume(Delivery& delivery) {
 
 void Lanes::finish(Delivery& delivery, Status status) {
   end_turn(delivery);
-  std::optional<Delivery> next =
-      delivery.first && delivery.position
-          ? load("delivery_lane", {delivery.routing_id, delivery.partition_key, delivery.position},
-                 Last::after)
-          : std::nullopt;
+  std::optional<Delivery> next = delivery.first && delivery.position ? next_in_lane(delivery) : std::nullopt;
   delivery.status = status;
   // So that the last of a lane is done only if all of the lane is.
   if (status == Status::cancelled) delivery.position.reset();

@@ -56,7 +56,8 @@ class Lanes {
       : ordered_(queue.ordered), listener_(std::move(listener)) {}
 
   std::optional<Delivery> find(int64_t message_id, int routing_id);
-  std::vector<Turn> turns(int routing_id, Line line, Time from, size_t limit);
+  std::vector<Turn> turns(int routing_id, Line line, Time from, size_t limit,
+                          pg::Table::Last way = pg::Table::Last::from);
 
   // These save it.
   void join(Delivery& delivery);
@@ -64,6 +65,8 @@ class Lanes {
   void retry(Delivery& delivery, Time due);
   // It keeps its place, and blocks what is behind it.
   void stop(Delivery& delivery, Status status);
+  // It was claimed but not tried.
+  void put_back(Delivery& delivery);
   void resume(Delivery& delivery);
   // Done or cancelled: the next in its lane has its turn.
   void finish(Delivery& delivery, Status status);
@@ -72,6 +75,8 @@ class Lanes {
  private:
   std::optional<Delivery> load(const char* index, const pg::Row& values,
                                pg::Table::Last last = pg::Table::Last::equal);
+  std::optional<Delivery> last_in_lane(const Delivery& delivery);
+  std::optional<Delivery> next_in_lane(const Delivery& delivery);
   void give_turn(Delivery& delivery, Time due);
   void end_turn(Delivery& delivery);
 

@@ -19,14 +19,16 @@ struct Message {
   Text external_id;              // the sender's
   std::string partition_key;
   std::string body;
-  Text received;  // before the inbound transform, if there is one
+  Text received;        // before the inbound transform, if there is one
+  bool flawed = false;  // a row change whose text could not be converted
 
   template <class Visit>
   auto columns(Visit visit) {
     return visit(id, queue_id, operation_id, published_at, deliver_at, in_reply_to, sender_id, via,
-                 external_id, partition_key, body, received);
+                 external_id, partition_key, body, received, flawed);
   }
 
+  bool is_our_reply() const { return in_reply_to && !sender_id; }
   // What the other end knows it by. The time tells it from one that has the same number in a restored
   // database.
   std::string wire_id(int routing_id) const;

@@ -56,7 +56,7 @@ const std::string& required(const pg::Value& argument, const char* name) {
 void publish_checked(const UserCode& code, const Operation& operation, Message& message) {
   check_body_size(message.body.size());
   check_label(message.partition_key, "partition_key");
-  if (message.deliver_at == kNever) throw invalid("deliver_at cannot be infinity");
+  if (message.deliver_at == kNever) throw invalid("deliver_at is too far in the future");
   if (message.in_reply_to)
     address_reply(*code.all, operation, message);
   else

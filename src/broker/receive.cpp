@@ -10,17 +10,10 @@
 namespace syncline {
 namespace {
 
-// The gateway tells the sender's faults from ours by their code, so ours must not pass for the sender's.
 template <class Body>
-auto as_ours(const Routing& routing, Body body) {
-  try {
-    return body();
-  } catch (Error& error) {
-    const bool is_refusal = error.code == "P0001" || error.code.starts_with("22") || error.code == "23514";
-    if (!is_refusal && !is_passing(error)) error.code = "38000";
-    error.message = "routing " + quote(routing.name) + ": " + error.message;
-    throw;
-  }
+auto run(const Routing& routing, const Transform& code, const std::string& input, Body body) {
+  UserCode::check_input(code, input);
+  return as_ours("routing " + quote(routing.name), body);
 }
 
 class Receiver {
@@ -80,10 +73,11 @@ class Receiver {
     message.operation_id = operation.id;
     message.via = routing.id;
     once(operation, message, [&]() -> Text {
-      if (!as_ours(routing, [&] { return code_.passes(routing, message); })) return std::nullopt;
+      if (!run(routing, {routing.filter}, message.body, [&] { return code_.passes(routing, message); }))
+        return std::nullopt;
       // What is validated is the operation's own form, which a transform is there to produce.
-      std::string body =
-          as_ours(routing, [&] { return code_.transform(routing, routing.transform, message); });
+      std::string body = run(routing, routing.transform, message.body,
+                             [&] { return code_.transform(routing, routing.transform, message); });
       if (body != message.body) message.received = std::exchange(message.body, std::move(body));
       code_.validate(operation, message);
       if (operation.kind == "sync" || operation.kind == "async_to_sync")
@@ -102,9 +96,11 @@ class Receiver {
     if (is_logged) messages_.store(logged, operation);
     message.id = logged.id;
     Message reply = message;
-    reply.body = as_ours(routing, [&] { return code_.handle(routing, message).value_or(""); });
+    reply.body = run(routing, {routing.handler}, message.body,
+                     [&] { return code_.handle(routing, message).value_or(""); });
     if (!reply.body.empty())
-      reply.body = as_ours(routing, [&] { return code_.transform(routing, routing.reply_transform, reply); });
+      reply.body = run(routing, {}, reply.body,
+                       [&] { return code_.transform(routing, routing.reply_transform, reply); });
     Delivery delivery{.message_id = message.id,
                       .routing_id = routing.id,
                       .status = Status::done,

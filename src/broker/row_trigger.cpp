@@ -3,6 +3,7 @@
 #include "broker/message.hpp"
 #include "capture/key.hpp"
 #include "pg/datum.hpp"
+#include "pg/transaction.hpp"
 
 namespace syncline {
 namespace {
@@ -32,8 +33,8 @@ std::vector<Publication> publications_of(Relation relation) {
   return found;
 }
 
-std::string json_of(TupleTableSlot* row, const std::vector<int>& columns) {
-  return std::string(pg::view_text(pg::call([&] {
+std::string json_of(TupleTableSlot* row, const std::vector<int>& columns, bool& flawed) {
+  const Datum json = pg::call([&] {
     const int count = static_cast<int>(columns.size());
     TupleDesc shape = CreateTemplateTupleDesc(count);
     auto* values = static_cast<Datum*>(palloc(count * sizeof(Datum)));
@@ -45,14 +46,26 @@ std::string json_of(TupleTableSlot* row, const std::vector<int>& columns) {
     }
     return DirectFunctionCall1(row_to_json,
                                HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(shape), values, nulls)));
-  })));
+  });
+  if (GetDatabaseEncoding() == PG_UTF8) return std::string(pg::view_text(json));
+  std::string result;
+  try {
+    pg::subtransaction([&] { result = pg::view_text(json); });
+  } catch (const Error& error) {
+    if (!error.code.starts_with("22")) throw;
+    flawed = true;
+    result = pg::storable(pg::call([&] { return TextDatumGetCString(json); }));
+  }
+  return result;
 }
 
-// Through JSON, whose dates do not depend on the session's style.
-std::string key_of(TupleTableSlot* row, const std::vector<int>& columns) {
+// Through JSON and in UTC, so that it does not depend on the session's settings.
+std::string key_of(TupleTableSlot* row, const std::vector<int>& columns, bool& flawed) {
+  const std::shared_ptr<void> restore(nullptr, [zone = session_timezone](void*) { session_timezone = zone; });
+  session_timezone = pg::call([] { return pg_tzset("GMT"); });
   Texts parts;
   for (const int column : columns)
-    parts.emplace_back(plain_text(try_parse_json(json_of(row, {column})).value_or(Json{""}).front()));
+    parts.emplace_back(plain_text(try_parse_json(json_of(row, {column}, flawed)).value_or(Json{""}).front()));
   return make_key(std::vector(parts.size(), KeyType::padded), parts.data()).value_or("");
 }
 
@@ -63,20 +76,26 @@ void publish_change(const TriggerData& event, const Publication& publication) {
     return entry.second.name == publication.operation;
   });
   if (operation == all->operations.end()) return;
+  bool flawed = false;
+  // A partition is truncated under its own name.
+  const std::string table = TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)
+                                ? pg::relation_name(RelationGetRelid(event.tg_relation))
+                                : publication.table;
   const auto publish = [&](const char* action, const std::string& key, const std::string& before,
                            const std::string& after) {
     Message message{.partition_key = key,
-                    .body = "{\"table\":" + dump(publication.table) + ",\"action\":\"" + action +
-                            "\",\"old\":" + before + ",\"new\":" + after + "}"};
+                    .body = "{\"table\":" + dump(table) + ",\"action\":\"" + action + "\",\"old\":" + before +
+                            ",\"new\":" + after + "}",
+                    .flawed = flawed};
     messages.publish(message, operation->second);
   };
   if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) return publish("truncate", "", "null", "null");
-  const std::string key = key_of(event.tg_trigslot, publication.key);
-  const std::string row = json_of(event.tg_trigslot, publication.columns);
+  const std::string key = key_of(event.tg_trigslot, publication.key, flawed);
+  const std::string row = json_of(event.tg_trigslot, publication.columns, flawed);
   if (TRIGGER_FIRED_BY_INSERT(event.tg_event)) return publish("insert", key, "null", row);
   if (TRIGGER_FIRED_BY_DELETE(event.tg_event)) return publish("delete", key, row, "null");
-  const std::string new_key = key_of(event.tg_newslot, publication.key);
-  const std::string new_row = json_of(event.tg_newslot, publication.columns);
+  const std::string new_key = key_of(event.tg_newslot, publication.key, flawed);
+  const std::string new_row = json_of(event.tg_newslot, publication.columns, flawed);
   // Each key's lane tells that key's whole story.
   if (new_key != key) {
     publish("delete", key, row, "null");

@@ -41,6 +41,12 @@ Text UserCode::call(const std::string& function, const Author& author, Duration 
   return result;
 }
 
+void UserCode::check_input(const Transform& code, const std::string& body) {
+  const std::string function = code.function.value_or("");
+  if (code.xslt || function.ends_with("(xml)")) check_xml(body);
+  if (function.ends_with("(json)") || function.ends_with("(jsonb)")) check_json(body);
+}
+
 void UserCode::validate(const Operation& operation, const Message& message) const {
   if (operation.xml_schema)
     all->schemas.try_emplace(*operation.xml_schema, *operation.xml_schema)
@@ -49,7 +55,10 @@ void UserCode::validate(const Operation& operation, const Message& message) cons
     check_xml(message.body);
   else if (operation.format)
     check_json(message.body);
-  if (operation.validator && call(*operation.validator, operation.author, 1min, false, message) != "true")
+  if (!operation.validator) return;
+  check_input({operation.validator}, message.body);
+  if (as_ours("the validator",
+              [&] { return call(*operation.validator, operation.author, 1min, false, message); }) != "true")
     throw Error("23514", "the body is not valid for operation " + quote(operation.name),
                 "Its validator did not return true.");
 }
@@ -69,6 +78,7 @@ std::string UserCode::transform(const Routing& routing, const Transform& transfo
     throw Error(sqlstate::kNullNotAllowed, "the transform returned null",
                 "Leave messages out with a filter.");
   check_body_size(result->size());
+  if (transform.xslt) pg::subtransaction([&] { pg::require_storable(*result); });
   return *result;
 }
 

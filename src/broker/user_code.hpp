@@ -17,6 +17,9 @@ class UserCode {
   // Its answer, if it gives one.
   Text handle(const Routing& routing, const Message& message) const;
 
+  // Throws if the body is not of the type that the function or stylesheet takes.
+  static void check_input(const Transform& code, const std::string& body);
+
   const std::shared_ptr<const Definitions> all;
 
  private:
@@ -26,5 +29,18 @@ class UserCode {
 
 // Whether the same message may well succeed later.
 bool is_passing(const Error& error);
+
+// The gateway tells a sender's faults from ours by their code, and shows the sender only the first kind. Of
+// what our users' code raises, only a plain RAISE is meant for the sender.
+template <class Body>
+auto as_ours(const std::string& whose, Body body) {
+  try {
+    return body();
+  } catch (Error& error) {
+    if (error.code != "P0001" && !is_passing(error)) error.code = "38000";
+    error.message = whose + ": " + error.message;
+    throw;
+  }
+}
 
 }  // namespace syncline

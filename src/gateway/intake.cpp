@@ -30,6 +30,14 @@ unsigned status_for(const std::string& code) {
   return contains(Names{"08", "25", "40", "53", "55", "57", "58"}, code.substr(0, 2)) ? 503 : 500;
 }
 
+std::string as_element(const std::string& body) {
+  try {
+    return body.empty() ? "" : XmlDocument(body).root().serialized();
+  } catch (const Error&) {  // the handler has committed, so whatever it said is the answer
+    return "<response>" + escape_xml(body) + "</response>";
+  }
+}
+
 std::string listener_answer(const char* type, unsigned code, const std::string& message) {
   return std::string("<IBResponse type=\"") + type + "\"><DefaultTitle>syncline</DefaultTitle><StatusCode>" +
          std::to_string(code) + "</StatusCode>" + message + "</IBResponse>";
@@ -70,12 +78,13 @@ void Intake::read_body(Arguments& arguments) {
   const std::string_view body = trim(arguments.body);
   if (body.empty() && !arguments.ping) throw invalid("the body is empty");
   if (body.empty()) return;
+  if (lower(type).starts_with("text/plain")) return;
   if (!looks_like_xml(body)) {
     // Many clients send a form's type, or none, with JSON.
     if (lower(type).find("xml") != std::string::npos)
       throw Error("2200M", "the body is not XML, which its Content-Type says");
-    if (!lower(type).starts_with("text/plain") || body[0] == '{' || body[0] == '[')
-      arguments.alias = first_of({arguments.alias, check_json(body)});
+
+    arguments.alias = first_of({arguments.alias, check_json(body)});
     return;
   }
   if (!is_soap()) form_ = Form::xml;
@@ -126,10 +135,7 @@ Answer Intake::accept(const std::vector<Receipt>& receipts) const {
     if (!receipt.response) continue;
     const std::string& body = *receipt.response;
     if (!is_soap()) return {200, content_type_of(body), body};
-    const std::string content = looks_like_xml(body) ? XmlDocument(body).root().serialized()
-                                : body.empty()       ? ""
-                                                     : "<response>" + escape_xml(body) + "</response>";
-    return in_soap(200, wrap_soap("", content, form_ == Form::soap_1_2));
+    return in_soap(200, wrap_soap("", as_element(body), form_ == Form::soap_1_2));
   }
   const Receipt receipt = receipts.empty() ? Receipt() : receipts[0];
   // The broker's own clients take nothing but 200 for success.

@@ -53,7 +53,7 @@ Datum texts_datum(const Texts& texts) {
 }
 
 Time read_time(TimestampTz stamp) {
-  if (TIMESTAMP_IS_NOEND(stamp)) return kNever;
+  if (stamp >= INT64_MAX - kEpochGap.count()) return kNever;
   return TIMESTAMP_IS_NOBEGIN(stamp) ? kAlways : Time(Duration(stamp) + kEpochGap);
 }
 

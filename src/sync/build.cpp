@@ -218,9 +218,11 @@ void read_marked(Sync& sync, Lane lane) {
     sync.hints.unread[lane] = true;
     return;
   }
-  std::vector<Record> records =
-      store.in_stage(Stage::unread, lane, sync.build_slice.size, sync.hints.unread_head[lane]);
-  sync.hints.unread[lane] = records.size() == sync.build_slice.size;
+  const bool in_step = lane == Lane::bulk && sync.reads_in_step_until() > now();
+  const size_t limit =
+      in_step ? std::clamp<size_t>(allowance(sync, lane), 1, sync.build_slice.size) : sync.build_slice.size;
+  std::vector<Record> records = store.in_stage(Stage::unread, lane, limit, sync.hints.unread_head[lane]);
+  sync.hints.unread[lane] = records.size() == limit;
   if (must_read_aside(sync) &&
       std::erase_if(records, [](const Record& record) { return !record.spooled; }) > 0) {
     Names keys;

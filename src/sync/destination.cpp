@@ -6,6 +6,7 @@ namespace syncline {
 namespace {
 
 constexpr size_t kShortestUnmistakable = 12;
+constexpr Duration kBrisk = 20ms;
 constexpr Duration kSecretLife = 1s;
 constexpr Duration kCheckLife = 1h;
 constexpr Duration kLongestRecheck = 5min;
@@ -148,7 +149,7 @@ Time Destination::opening(Lane lane) const { return verified() ? quota_opening(l
 int Destination::allowance(Lane lane) {
   if (!verified() || !refresh_secret() || opening(lane) > now()) return 0;
   const int64_t room =
-      std::min<int64_t>(quota_.available(lane, steady_now()), health_.probing() ? 1 : INT32_MAX);
+      std::min<int64_t>(quota_.available(lane, steady_now()), health_.probing() ? 1 : kClaimedAtOnce);
   // A token can be moved to another tenant, so a busy destination is checked now and then.
   if (config_.definition->check && state_.checked_at.value_or(kAlways) + kCheckLife < now())
     checked_ = Checked::no;
@@ -271,6 +272,7 @@ bool Destination::finish(Call& call) {
   quota_.finish(1, steady_now());
   ++ended_;
   Response& response = call.response;
+  if (response.status != 0 && response.ended < response.started + kBrisk) brisk_until_ = now() + kBrisk;
   call.outcome = outcome_for(call, *config_.definition);
   if (call.kind == Call::Kind::message) call.outcome = open_answer(response, call.outcome, config_.protocol);
   // Before anything is taken from it. A short secret could match by chance, and is masked only for display.

@@ -7,6 +7,10 @@
 
 namespace syncline {
 
+// For one transaction. Fewer than may be in flight, so that the sender has some to work on while the next are
+// claimed.
+inline constexpr int kClaimedAtOnce = 32;
+
 class Destination {
  public:
   explicit Destination(DestinationConfig config);
@@ -51,6 +55,8 @@ class Destination {
   bool lacks_field(const std::string& name) const {
     return state_.catalog && !contains(*state_.catalog, pg::storable(name));
   }
+  // Until when calls can be expected to go on ending at a rate that keeps the worker busy.
+  Time brisk_until() const { return brisk_until_; }
   bool is_probing() const { return health_.probing(); }
 
   bool is_shared = false;  // by several syncs
@@ -92,6 +98,7 @@ class Destination {
   bool token_just_refreshed_ = false;  // after a 401, which a second one in a row shows was no expiry
   Time quota_back_at_;                 // the vendor's headers said that it is spent until then
   Time secret_read_at_;
+  Time brisk_until_;
   bool secret_missing_ = false;
 
   Checked checked_ = Checked::no;

@@ -77,6 +77,7 @@ struct Record {
     kProblemKinds = 15,
     kWants = 23,
     kHolds = 24,
+    kSentAt = 31,
     kRun = 32
   };
 

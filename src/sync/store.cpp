@@ -79,9 +79,17 @@ void Store::gather_news(const Record& record, const Text& wants, const Text& hol
     add(News::holder_changed, holds);
 }
 
+void Store::count(const pg::Stored& stored, int sign) {
+  if (stored.tuple == nullptr) return;
+  const auto run = stored.row[Record::kRun].get<int64_t>();
+  tally_.count(stored.row, run != 0 && run == open_run().number ? run : 0, sign);
+}
+
 void Store::save(Record& record) {
+  count(record.stored, -1);
   gather_news(record, record.wants, record.holds);
   table_.save(record.stored, record.columns([](auto&... columns) { return pg::row_of(columns...); }));
+  count(record.stored, 1);
   if (saved_) saved_(record);
 }
 
@@ -90,6 +98,7 @@ void Store::remove(Record& record) {
   gather_news(record, std::nullopt, std::nullopt);
   if (!record.stored.row[Record::kProblemKinds].is_null())
     pg::sql("DELETE FROM syncline.call WHERE sync_id = $1 AND key = $2 AND kept", {sync_id_, record.key});
+  count(record.stored, -1);
   table_.remove(record.stored);
 }
 

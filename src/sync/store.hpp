@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "sync/open_run.hpp"
+#include "sync/tally.hpp"
 
 namespace syncline {
 
@@ -15,6 +16,12 @@ class Store {
   // `saved` hears of every record written.
   explicit Store(int sync_id, std::function<void(const Record&)> saved = {})
       : sync_id_(sync_id), saved_(std::move(saved)) {}
+  // Saves the counts, unless an exception is on its way to a rollback.
+  ~Store() noexcept(false) {
+    if (std::uncaught_exceptions() == exceptions_) tally_.save(sync_id_);
+  }
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
 
   std::optional<Record> find(const std::string& key);
   Record find_or_new(const std::string& key);
@@ -51,7 +58,11 @@ class Store {
                            pg::Table::Last last = pg::Table::Last::equal);
   void gather_news(const Record& record, const Text& wants, const Text& holds);
 
+  void count(const pg::Stored& stored, int sign);
+
   int sync_id_;
+  int exceptions_ = std::uncaught_exceptions();
+  Tally tally_;
   std::function<void(const Record&)> saved_;
   pg::Table table_{"record"};
   std::vector<News> news_;

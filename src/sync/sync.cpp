@@ -15,6 +15,11 @@ Store Sync::store() {
   });
 }
 
+Time Sync::reads_in_step_until() const {
+  const std::optional<Endpoint>& upsert = destination->config().definition->upsert;
+  return can_send() && upsert && !upsert->batch ? destination->brisk_until() : kAlways;
+}
+
 void Sync::stop_rescan() {
   sweep.reset();
   sweep_aside.reset();

@@ -150,6 +150,9 @@ struct Sync {
   Duration lateness() const;
   // How many more calls may start jobs.
   int job_slots(Lane lane) const;
+  // While the vendor keeps up, bulk records are read only as calls come free, and claimed in the same write.
+  // Reading them ahead would write each once more, and read it twice.
+  Time reads_in_step_until() const;
   bool can_send() const { return running && binding && !binding->layout && undefined_fields.empty(); }
   bool writes_files() const { return destination->config().definition->writes_files; }
   // Whether bulk calls wait for a survey that may make their lookups needless.

@@ -21,6 +21,13 @@ Time send_due(const Sync& sync, Lane lane) {
   return std::max(sync.hints.ready[lane], sync.destination->opening(lane));
 }
 
+Time read_due(const Sync& sync, Lane lane) {
+  if (!sync.binding || !sync.hints.unread[lane]) return kNever;
+  const Time time = now();
+  const bool could_claim = sync.hints.ready.bulk > time && sync.destination->opening(lane) <= time;
+  return lane == Lane::live || could_claim ? kAlways : sync.reads_in_step_until();
+}
+
 Time brake_due(const Sync& sync) {
   if (!sync.binding) return kNever;
   if (sync.gate) return when(sync.passes.last_full > *sync.gate);
@@ -69,7 +76,7 @@ constexpr Task kSend{"sending", lane, [](const Sync& s) { return send_due(s, lan
 template <Lane lane>
 constexpr Task kRead{"reading",
                      lane,
-                     [](const Sync& s) { return if_bound(s, when(s.hints.unread[lane])); },
+                     [](const Sync& s) { return read_due(s, lane); },
                      [](Sync& s) { read_marked(s, lane); },
                      [](const Sync& s) { return helper_of(s.keys_aside[lane]); },
                      [](Sync& s) { s.keys_aside[lane].reset(); }};

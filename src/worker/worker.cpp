@@ -7,6 +7,8 @@
 namespace syncline {
 namespace {
 
+// After a change, mail stays unread for this long: writers then need not signal, and share one transaction.
+constexpr Duration kGathering = 2ms;
 constexpr Duration kPreparedPoll = 100ms;
 // An empty transaction, to hear of DDL: nothing wakes the worker for it.
 constexpr Duration kCatalogPoll = 1s;
@@ -28,7 +30,7 @@ Time task_due(const SyncEntry& entry, size_t task) {
 std::optional<Time> Worker::step() {
   read_mail();
   collect_answers();
-  if (setback_.retry_at > now()) return setback_.retry_at;
+  if (setback_.retry_at > now()) return std::min(setback_.retry_at, mail_at_.value_or(kNever));
   try {
     if (now() >= catalog_poll_) {
       pg::transaction("looking for changes of definition", [] {});
@@ -51,7 +53,7 @@ std::optional<Time> Worker::step() {
     setback_.note(pg::current_error(), "reading its own tables", false);
     pg::report_worker_error(setback_.shown.value_or(""));
     for (auto& [id, entry] : roster_.syncs) entry.sync.hints = {};
-    return setback_.retry_at;
+    return std::min(setback_.retry_at, mail_at_.value_or(kNever));
   }
   if (const auto wanted = roster_.destinations.find(std::exchange(check_wanted_, 0));
       wanted != roster_.destinations.end())
@@ -76,7 +78,9 @@ std::optional<Time> Worker::step() {
 }
 
 void Worker::read_mail() {
+  if (mail_at_ > now()) return;
   const pg::Mail mail = pg::collect_mail();
+  mail_at_ = mail.written.empty() ? std::nullopt : std::optional(now() + kGathering);
   absorber_.add(mail.written);
   if (mail.prepared) prepared_poll_ = kAlways;
   if (mail.check_destination != 0) check_wanted_ = mail.check_destination;
@@ -320,7 +324,8 @@ void Worker::serve_ticket() {
 Time Worker::next_due() {
   if (roster_.is_stale() || absorber_.has_work() || absorber_.absorbed_ticket() != served_ticket_)
     return kAlways;
-  Time next = std::min({catalog_poll_, prepared_poll_, roster_.prune_audits_at, switchboard_.due()});
+  Time next = std::min({catalog_poll_, prepared_poll_, roster_.prune_audits_at, mail_at_.value_or(kNever),
+                        switchboard_.due()});
   for (const auto& [id, entry] : roster_.queues) next = std::min(next, entry.due());
   for (const auto& [id, entry] : roster_.syncs)
     for (size_t task = 0; task < sync_tasks().size(); ++task) next = std::min(next, task_due(entry, task));

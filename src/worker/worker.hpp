@@ -57,6 +57,7 @@ class Worker {
   int check_wanted_ = 0;
   int rescan_wanted_ = 0;
   bool catalogs_at_once_ = false;
+  std::optional<Time> mail_at_;
   Time prepared_poll_;
   Time catalog_poll_;
   size_t bulk_turn_ = 0;

@@ -4,6 +4,7 @@ import json
 import os
 import re
 
+import psycopg
 import pytest
 from support.cluster import Cluster, eventually, installation
 from vendors.mainstay import Mainstay
@@ -37,6 +38,22 @@ def assert_no_crash(log):
         r"terminated by signal (?!9|3)|PANIC|TRAP:|runtime error|Sanitizer|WARNING:  (?!there is|database is not)",
         log,
     ), log[-4000:]
+
+
+def miscounts(database):
+    """Where the running counts behind `status` differ from the records."""
+    database.close()
+    try:
+        return database("""
+            SELECT * FROM (SELECT sync_id, run = syncline._open_run(sync_id), sum(pending), sum(synced), sum(rejected), sum(removed) FROM (
+              TABLE syncline.tally UNION ALL
+              SELECT sync_id, run, -(marked_at IS NOT NULL)::int, -(marked_at IS NULL AND problem_kinds IS NULL AND present)::int,
+                     -(marked_at IS NULL AND problem_kinds IS NOT NULL)::int, -(marked_at IS NULL AND problem_kinds IS NULL AND NOT present)::int, NULL
+              FROM syncline.record) parts GROUP BY 1, 2) d(sync, open, p, s, r, x) WHERE (p, s, r, x) <> (0, 0, 0, 0)""")
+    except (psycopg.OperationalError, psycopg.errors.UndefinedTable):  # the test dropped it
+        return []
+    finally:
+        database.close()
 
 
 @pytest.fixture(scope="session")
@@ -76,8 +93,8 @@ def new_db(shared_cluster):
         return made[-1]
 
     yield make
+    miscounted = [row for database in made for row in miscounts(database)]
     for database in made:
-        database.close()
         admin(f"DROP DATABASE IF EXISTS {database.name} WITH (FORCE)")
     admin.close()
     log = shared_cluster.log()[log_start:]
@@ -87,6 +104,7 @@ def new_db(shared_cluster):
         ]
     )
     assert_no_crash(log)
+    assert not miscounted
 
 
 @pytest.fixture

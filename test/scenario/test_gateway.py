@@ -127,6 +127,8 @@ def test_bodies_as_senders_encode_them(broker, url):
     ]:
         assert post(url, body, BEARER | {"Content-Type": type})[0] == 200
     assert [body.split("?>")[-1] for body in broker.wait().handled()] == ["<a>é</a>"] * 5
+    assert broker.handled()[3] == "<?xml version='1.0' encoding='UTF-8'?><a>é</a>"
+    assert post(url, "<3 thanks", BEARER | {"Content-Type": "text/plain"})[0] == 202
 
 
 def test_standard_webhooks_signatures(broker, url):
@@ -179,7 +181,7 @@ def test_a_soap_request_gets_its_handlers_answer(broker, space, headers):
 
 def test_a_handlers_refusal_is_told_and_its_fault_is_not(broker):
     with_partner(broker, "sync").handle(
-        "IF $1 = '1' THEN RAISE 'no such student'; END IF; PERFORM no_such_function()", sender="partner"
+        "IF $1 = '1' THEN RAISE 'no such student'; END IF; PERFORM 'private'::text::int", sender="partner"
     )
     with gateway(broker.db) as url:
         assert post(url, "1") == (422, '{"error":"routing \\"local\\": no such student"}')
@@ -197,6 +199,28 @@ def test_an_inbound_message_is_transformed_then_validated_and_not_echoed(broker,
         broker.db(receive, '{"id": "x"}', TOKEN)
     assert broker.wait().handled() == ["<id>7</id>"] and not hook.requests
     assert broker.db("SELECT received_body FROM syncline.messages") == [('{"id": 7}',)]
+
+
+def test_an_inbound_filter_sees_only_the_body_as_it_came(broker):
+    broker.db("""CREATE FUNCTION wanted(jsonb) RETURNS boolean LANGUAGE sql RETURN $1 ->> 'type' = 'stop';
+                 CREATE FUNCTION only_id(jsonb) RETURNS jsonb LANGUAGE sql RETURN $1 -> 'id'""")
+    with_partner(broker).handle(sender="partner", filter="wanted", transform="only_id")
+    with gateway(broker.db) as url:
+        assert [post(url, body)[0] for body in ('{"type": "stop", "id": 1}', '{"type": "start", "id": 2}', "<a/>")] == [
+            202,
+            200,
+            400,
+        ]
+    assert broker.wait().handled() == ["1"]
+
+
+def test_a_reply_goes_back_by_the_reply_transform_and_past_the_filter(broker):
+    broker.db("""CREATE FUNCTION never(text) RETURNS boolean LANGUAGE sql RETURN false;
+                 CREATE FUNCTION loud(text) RETURNS text LANGUAGE sql RETURN upper($1)""")
+    broker.begin("async_reply").route(filter="never", transform="md5(text)", reply_transform="loud")
+    broker.handle("RETURN 'answer'", returns="text", sender="node").call("set_credential", "node", TOKEN)
+    broker.db("SELECT syncline.receive('op.v1', 'ask', credential => %s, external_id => 'theirs')", TOKEN)
+    assert broker.wait().bodies() == ["ANSWER"] and broker.vendor.requests[0].headers["inreplyto"] == "theirs"
 
 
 def test_tls_health_and_a_database_that_restarts(new_cluster, hook, tmp_path):

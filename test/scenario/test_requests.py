@@ -51,6 +51,7 @@ def test_a_request_honours_cancel_and_statement_timeout(broker, hook):
     started = time.monotonic()
     with pytest.raises(psycopg.errors.QueryCanceled, match="user request"):
         broker.call("request", "op", "under way")
+    broker.db.close()  # a cancel is signalled twice, and the second may come late
     with pytest.raises(psycopg.errors.QueryCanceled, match="statement timeout"):
         broker.db("SET statement_timeout = '0.2s'; SELECT syncline.request('op', 'never sent')")
     assert time.monotonic() - started < 3
