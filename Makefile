@@ -3,7 +3,7 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" syncline.contr
 PG_CONFIG ?= pg_config
 
 # These targets install their own prerequisites, so they must work before PGXS is there.
-SELF_CONTAINED = demo demo-psql test lint bench acceptance
+SELF_CONTAINED = demo demo-psql test lint bench acceptance chaos sanitize fuzz deb dist test-packages test-16 test-17 test-18
 
 ifneq ($(filter $(SELF_CONTAINED),$(MAKECMDGOALS)),)
 .PHONY: $(SELF_CONTAINED)
@@ -14,6 +14,7 @@ else
 MODULE_big = syncline
 GATEWAY_OBJS = $(patsubst %.cpp,%.o,$(wildcard src/gateway/*.cpp))
 OBJS = $(filter-out $(GATEWAY_OBJS),$(patsubst %.cpp,%.o,$(wildcard src/*/*.cpp)))
+DATA = $(wildcard sql/updates/*.sql)
 DATA_built = build/syncline--$(EXTVERSION).sql
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
 EXTRA_CLEAN = build $(OBJS:.o=.d) $(UNIT_OBJS) $(UNIT_OBJS:.o=.d) $(GATEWAY_OBJS) $(GATEWAY_OBJS:.o=.d)
@@ -23,7 +24,7 @@ PG_CPPFLAGS = -Isrc -isystem $(shell $(PG_CONFIG) --includedir-server) -DSYNCLIN
 	-isystem $(shell $(PG_CONFIG) --includedir) $(patsubst -I%,-isystem %,$(shell pkg-config --cflags libxslt))
 PG_CXXFLAGS = -std=gnu++20 -fPIC -pthread -Wall -Wextra -Wno-register -Wno-missing-field-initializers \
 	-fno-semantic-interposition -fvisibility-inlines-hidden -MMD -MP $(EXTRA_CXXFLAGS)
-SHLIB_LINK = -lstdc++ $(LIBRARIES) -pthread
+SHLIB_LINK = $(filter -fsanitize=%,$(EXTRA_CXXFLAGS)) -lstdc++ $(LIBRARIES) -pthread
 
 # The layers below PostgreSQL link into the unit tests on their own.
 UNIT_OBJS = $(patsubst %.cpp,%.o,$(wildcard test/unit/*.cpp))
@@ -55,6 +56,14 @@ install-gateway: gateway
 build/bare_loop: test/bench/bare_loop.cpp
 	@mkdir -p build
 	$(CXX) $(CXXFLAGS) $(CPPFLAGS) -o $@ $< $(LDFLAGS) -lcurl
+
+build/slow_resolver.so: test/support/slow_resolver.cpp
+	@mkdir -p build
+	$(CXX) -std=gnu++20 -shared -fPIC -o $@ $< -ldl
+
+build/fuzz: test/fuzz/fuzz.o src/gateway/intake.o $(PURE_OBJS)
+	@mkdir -p build
+	$(CXX) $(CXXFLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)
 
 .PHONY: print-cxxflags
 print-cxxflags:

@@ -37,7 +37,8 @@ void limit_attributes(std::string_view text) {
   char closing = 0;
   for (const char c : text) {
     if (c == '<') {
-      attributes = closing = 0;
+      attributes = 0;
+      closing = 0;
     } else if (attributes < 0 || closing != 0) {
       if (c == closing) closing = 0;
     } else if (c == '"' || c == '\'') {

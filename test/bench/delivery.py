@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import time
 
+import peers
 from harness import medians, nginx, report, seconds, wait
 from support.cluster import ROOT, eventually
 from vendors.hubspot import HubSpot
@@ -66,10 +67,7 @@ def run(db):
             "40%",
             share >= 0.4,
         )
-        with db.connect(autocommit=False) as holder:
-            holder.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-            held = deliver() / rates["ours"]
-        report("The same behind a held snapshot", f"{held:.0%} of that", "", "80%", held >= 0.8)
+        peers.run(db, url, rates["ours"])
 
 
 def batches(db):

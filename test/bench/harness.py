@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import time
 
-from support.cluster import eventually, free_port
+from support.cluster import eventually, free_port, private_megabytes
 
 results = []
 
@@ -36,21 +36,21 @@ def worker_megabytes(db):
     pid = db.value(
         "SELECT pid FROM pg_stat_activity WHERE backend_type = 'syncline worker' AND datname = current_database()"
     )
-    with open(f"/proc/{pid}/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("RssAnon")) / 1024
+    return private_megabytes(pid)
 
 
 @contextlib.contextmanager
-def nginx(directory):
+def nginx(directory, answer="return 204;", http="", tls=None):
+    listen = f" ssl; ssl_certificate_key {tls[0]}; ssl_certificate {tls[1]}" if tls else ""
     port = free_port()
     paths = "".join(
         f"{kind}_temp_path {directory}/nginx;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     (directory / "nginx.conf").write_text(f"""daemon off; master_process off; pid {directory}/nginx.pid; events {{}}
-        http {{ access_log off; {paths} keepalive_requests 100000000; server {{ listen 127.0.0.1:{port}; return 204; }} }}""")
+        http {{ access_log off; {paths} keepalive_requests 100000000; {http} server {{ listen 127.0.0.1:{port}{listen}; {answer} }} }}""")
     with subprocess.Popen(["/usr/sbin/nginx", "-e", "stderr", "-c", directory / "nginx.conf"]) as server:
         try:
             eventually((directory / "nginx.pid").exists)
-            yield f"http://127.0.0.1:{port}/"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{port}/"
         finally:
             server.terminate()

@@ -1,4 +1,4 @@
-"""`make bench`: each measure beside its baseline, as a Markdown table. ONLY=delivery,term runs some parts."""
+"""`make bench`: each measure beside its baseline, as a Markdown table. ONLY=delivery,term runs some parts; wide and soak run only so."""
 
 import os
 
@@ -7,6 +7,8 @@ import delivery
 import harness
 import messaging
 import million
+import soak
+import wide
 import writers
 from support.cluster import Cluster, installation
 
@@ -19,6 +21,7 @@ PARTS = {
     "flatten": campus_life.flatten,
     "term": campus_life.term,
 }
+LONG_PARTS = {"wide": wide.run, "soak": soak.run}
 
 print("| Work | syncline | Baseline | Target | |\n|---|---|---|---|---|")
 with installation() as staged:
@@ -26,5 +29,5 @@ with installation() as staged:
         with Cluster(staged) as cluster:
             db = cluster.start().database()
             db("CREATE EXTENSION syncline")
-            PARTS[name](db)
+            (PARTS | LONG_PARTS)[name](db)
 print(f"\n{harness.results.count(True)} targets met, {harness.results.count(False)} missed")

@@ -20,14 +20,19 @@ PG_CONFIG = os.environ.get("PG_CONFIG", "pg_config")
 ACCOUNT = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
-def pg_config(option: str) -> str:
-    return subprocess.check_output([PG_CONFIG, option], text=True).strip()
+def pg_config(option: str, program: str = PG_CONFIG) -> str:
+    return subprocess.check_output([program, option], text=True).strip()
 
 
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def private_megabytes(pid: int) -> float:
+    with open(f"/proc/{pid}/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("RssAnon")) / 1024
 
 
 def give_to_server(path: Path) -> Path:
@@ -49,20 +54,24 @@ def eventually(condition: Callable[[], Any], seconds: float = 20) -> Any:
 class Installation:
     """A private copy of PostgreSQL with the extension in it. The server finds its files relative to itself."""
 
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        self.bin = Path(f"{directory}/stage{pg_config('--bindir')}")
+    def __init__(self, directory: Path, checkout: Path, program: str) -> None:
+        self.directory, self._checkout, self._program = directory, checkout, program
+        self.bin = Path(f"{directory}/stage{pg_config('--bindir', program)}")
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("PG")}
-        self.environment |= {"LD_LIBRARY_PATH": pg_config("--libdir"), "LC_ALL": "C"}
+        self.environment |= {"LD_LIBRARY_PATH": pg_config("--libdir", program), "LC_ALL": "C"}
+        self.environment["LD_PRELOAD"] = os.environ.get("SYNCLINE_TEST_PRELOAD", "")  # a sanitizer's run-time library
 
     def stage(self) -> None:
         stage = self.directory / "stage"
-        subprocess.run(["make", "-s", "install", f"DESTDIR={stage}", f"PG_CONFIG={PG_CONFIG}"], cwd=ROOT, check=True)
+        subprocess.run(
+            ["make", "-s", "install", f"DESTDIR={stage}", f"PG_CONFIG={self._program}"], cwd=self._checkout, check=True
+        )
         for option in ("--sharedir", "--pkglibdir", "--bindir"):
-            self._link(Path(pg_config(option)), Path(f"{stage}{pg_config(option)}"))
+            path = pg_config(option, self._program)
+            self._link(Path(path), Path(f"{stage}{path}"))
         for program in ("postgres", "initdb", "pg_ctl"):  # these resolve their own symbolic links
             (self.bin / program).unlink()
-            shutil.copy(Path(pg_config("--bindir"), program), self.bin)
+            shutil.copy(Path(pg_config("--bindir", self._program), program), self.bin)
         subprocess.run(["chmod", "-R", "a+rX", stage], check=True)
         self.run("initdb", "-D", self.directory / "empty", "-U", "postgres", "-A", "trust", "-E", "UTF8", "-N")
 
@@ -92,10 +101,10 @@ class Installation:
 
 
 @contextlib.contextmanager
-def installation() -> Iterator[Installation]:
+def installation(checkout: Path = ROOT, program: str = PG_CONFIG) -> Iterator[Installation]:
     with tempfile.TemporaryDirectory(prefix="syncline-") as directory:
         os.chmod(directory, 0o755)
-        staged = Installation(give_to_server(Path(directory)))
+        staged = Installation(give_to_server(Path(directory)), checkout, program)
         staged.stage()
         yield staged
 

@@ -1,0 +1,1 @@
+<IBResponse type="error"><StatusCode>20</StatusCode></IBResponse>

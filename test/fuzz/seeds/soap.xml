@@ -1,0 +1,1 @@
+<?xml version="1.0" encoding="ISO-8859-1"?><s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/" xmlns:p="urn:p"><s:Header><Security><UsernameToken><Username>u</Username><Password Type="#PasswordText">p</Password></UsernameToken></Security></s:Header><s:Body><s:Fault><faultcode>s:Client</faultcode><p:a b="c"><![CDATA[d]]></p:a></s:Fault></s:Body></s:Envelope>

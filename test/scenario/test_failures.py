@@ -1,0 +1,182 @@
+"""Ways in which similar products have failed in production."""
+
+import concurrent.futures
+import gzip
+import os
+import shutil
+import subprocess
+import threading
+import time
+
+import psycopg
+import pytest
+from conftest import Broker, Site
+from support.cluster import ROOT, eventually, private_megabytes
+from vendors.server import Fault, Reply
+
+SANITIZED = "SYNCLINE_TEST_PRELOAD" in os.environ  # AddressSanitizer keeps freed memory, and maps terabytes
+
+
+def test_a_worker_stopped_at_any_point_of_its_start_harms_no_session(own_site):
+    site = own_site.tables(3).start()
+    bystander = site.db.value("SELECT pg_backend_pid()")
+    for n in range(12):
+        site.db(f"CREATE DATABASE d{n}")
+        other = Broker(site.db.cluster.database(f"d{n}"), site.vendor).begin()
+        time.sleep(n / 1000)
+        site.db(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'syncline worker' AND datname <> 'postgres'"
+        )
+        site.db(f"DROP DATABASE {other.db.name} WITH (FORCE)")
+    assert len(site.do("UPDATE student SET program = 'ART'")) == 3
+    assert site.db.value("SELECT pg_backend_pid()") == bystander
+
+
+ODD_REPLIES = {
+    "empty": b"",
+    "not HTTP": b"\0\xff\x01garbage",
+    "broken header": b"HTTP/1.1 200 OK\r\nno colon\r\n: \0\r\nContent-Length: -1\r\n\r\n",
+    "cut short": b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n{",
+    "endless headers": b"HTTP/1.1 200 OK\r\n" + b"A: b\r\n" * 200_000,
+    "endless body": b"HTTP/1.1 200 OK\r\n\r\n" + b"x" * 20_000_000,
+    "NUL and Latin-1": Reply(500, b"caf\xe9\0"),
+    "gzip": Reply(500, gzip.compress(b"{}"), {"Content-Encoding": "gzip"}),
+    "escaped NUL": Reply(500, b'{"detail": "\\u0000"}'),
+    "deep": Reply(500, b"[" * 1_000_000),
+}
+
+
+def test_each_odd_reply_is_one_failed_attempt_of_the_same_worker(site, hook, new_db):
+    site.tables(1).call("create_destination", "sms", "webhook", hook.url)
+    broker = Broker(site.start().db, hook).begin().route()
+    worker = site.worker()
+    for name, reply in ODD_REPLIES.items():
+        for change in (
+            (lambda name=name: site.do("UPDATE student SET program = %s", name)),
+            (lambda: broker.publish("x") and broker.wait()),
+        ):
+            before = len(hook.requests)
+            hook.fail(1, Fault(reply=reply))
+            change()
+            assert len(hook.requests) == before + 2, name
+    assert site.worker() == worker
+    dump = site.db.cluster.directory / f"{site.db.name}.dump"
+    site.db.cluster.installation.run("pg_dump", "-Fc", "-f", dump, site.db.dsn)
+    site.db.cluster.installation.run("pg_restore", "-e", "-d", new_db(extension=False).dsn, dump)
+
+
+def test_a_burst_with_few_descriptors_arrives_whole_and_never_times_out_in_the_queue(new_cluster, hook):
+    cluster = new_cluster()
+    cluster.configure(max_files_per_process=100)
+    hook.latency, hook.in_flight_limit = 0.05, 1000
+    broker = (
+        Broker(cluster.start().database(), hook)
+        .begin()
+        .route(node={"max_in_flight": 1000, "options": {"timeout": "1 s"}})
+    )
+    broker.db("SELECT syncline.publish('op', n::text, n::text) FROM generate_series(1, 1000) n")
+    assert len(broker.wait().bodies()) == 1000 and hook.most_in_flight <= 33
+
+
+def test_another_database_is_dropped_at_once_and_a_missing_standby_does_not_hold_up_shutdown(own_site):
+    site = own_site.tables(3).start()
+    site.vendor.fault = lambda _: Fault(until=threading.Event())
+    site.db("UPDATE student SET program = 'ART' WHERE id = '1'")
+    site.db("CREATE DATABASE other")
+    started = time.monotonic()
+    site.db("DROP DATABASE other")
+    assert time.monotonic() - started < 3
+    site.db("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
+    site.db("SELECT pg_reload_conf(); SET synchronous_commit = local")
+    time.sleep(0.3)
+    site.db("UPDATE student SET program = 'ART' WHERE id = '2'")
+    eventually(lambda: site.db("SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+    started = time.monotonic()
+    site.db.cluster.stop()
+    assert time.monotonic() - started < 5
+    site.db.cluster.directory.joinpath("log").write_text(
+        site.db.cluster.log().replace("WARNING:  canceling the wait for sync", "")
+    )
+
+
+def test_a_stalled_lookup_delays_neither_others_nor_shutdown(new_cluster, vendor):
+    cluster = new_cluster()
+    resolver = shutil.copy(ROOT / "build/slow_resolver.so", cluster.directory)
+    cluster.environment["LD_PRELOAD"] = f"{os.environ.get('SYNCLINE_TEST_PRELOAD', '')} {resolver}"
+    site = Site(cluster.start().database(), vendor).tables(1).start()
+    broker = (
+        Broker(site.db, vendor).begin().route(node={"url": "https://stalled.invalid/", "options": {"timeout": "0.3 s"}})
+    )
+    broker.publish("x")
+    eventually(lambda: site.db.value("SELECT attempts > 1 AND error LIKE '%Resolving%' FROM syncline.deliveries"))
+    started = time.monotonic()
+    assert len(site.do("UPDATE student SET program = 'ART'")) == 1
+    cluster.stop()
+    assert time.monotonic() - started < 3
+
+
+def test_status_names_the_holder_of_an_old_snapshot(own_site):
+    site = own_site.tables(1).start()
+    with site.db.connect(autocommit=False) as holder:
+        holder.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        site.db("DO $$ BEGIN FOR i IN 1..100001 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$")
+        assert (
+            site.status()["state"] == "running"
+            and f"process {holder.info.backend_pid} has held" in site.status()["reason"]
+        )
+
+
+def test_twenty_sessions_apply_the_same_definition(site, hook):
+    site.tables(1)
+    script = f"""SELECT syncline.create_destination('hook', 'webhook', '{hook.url}');
+                 SELECT syncline.create_sync('s', 'student', destination => 'hook'); SELECT syncline.start('s');
+                 SELECT syncline.create_operation('op'); SELECT syncline.create_routing('out', 'op', 'hook')"""
+
+    def apply(_):
+        with site.db.connect() as session:
+            for statement in script.split(";"):
+                session.execute(statement)
+
+    with concurrent.futures.ThreadPoolExecutor(20) as pool:
+        list(pool.map(apply, range(20)))
+    assert len(site.wait().db("TABLE syncline.routings")) == len(hook.requests) == 1
+
+
+def test_a_sessions_memory_stays_flat_over_calls_and_errors(site, hook):
+    site.tables(1).start()
+    Broker(site.db, hook).begin(format="xml")
+
+    def megabytes_after(calls):
+        site.db(f"""DO $$ BEGIN FOR i IN 1..{calls} LOOP
+            PERFORM syncline.publish('op', '<a/>'); PERFORM syncline.payload('s', '1') WHERE i % 20 = 0;
+            BEGIN PERFORM syncline.publish('op', '<a>'); EXCEPTION WHEN invalid_xml_document THEN END;
+            UPDATE student SET program = i; ROLLBACK; END LOOP; END $$""")
+        return private_megabytes(site.db.value("SELECT pg_backend_pid()"))
+
+    first = megabytes_after(2000)
+    assert megabytes_after(20_000) < first + 2 or SANITIZED
+
+
+def test_input_past_the_limits_is_refused_under_a_memory_cap(own_site, hook):
+    site = own_site.tables(1)
+    site.db(
+        "CREATE EXTENSION syncline; ALTER TABLE student ADD extra jsonb; SELECT syncline.create_destination('sms', 'webhook', %s)",
+        hook.url,
+    )
+    broker = Broker(site.start().db, hook).begin(format="json")
+    worker = site.worker()
+    for pid in () if SANITIZED else (worker, site.db.value("SELECT pg_backend_pid()")):
+        subprocess.run(
+            ["prlimit", f"--pid={pid}", f"--data={400 << 20}"], check=True, user=site.db.cluster.directory.owner()
+        )
+    started = time.monotonic()
+    site.db("""INSERT INTO student (id, program, extra) VALUES ('large', repeat('x', 17000000), NULL), (repeat('k', 1001), '', NULL),
+                                                               ('deep', '', (repeat('[', 5000) || repeat(']', 5000))::jsonb)""")
+    assert site.wait().problems() == {"large": "invalid value", "deep": "invalid value", None: "null key"}
+    for body in "repeat('[', 16000000)", "repeat(' ', 50000000)":
+        with pytest.raises(psycopg.errors.ProgramLimitExceeded):
+            broker.db(f"SELECT syncline.publish('op', {body})")
+    hook.fail(1, Fault(reply=Reply(400, b"[" + b"[]," * 5_000_000 + b"[]]")))
+    site.db("UPDATE student SET program = 'ART' WHERE id = '1'")
+    assert site.wait().problems()["1"] == "refused by the vendor"
+    assert time.monotonic() - started < 15 and site.worker() == worker

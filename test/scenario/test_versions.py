@@ -1,0 +1,69 @@
+"""A library that meets another version's schema, and updates from one version to the next."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from conftest import Site
+from support.cluster import ROOT
+
+VERSION = re.search(r"default_version = '(.*)'", (ROOT / "syncline.control").read_text())[1]
+CATALOG = """
+WITH ours AS (SELECT oid, relname, relkind, reloptions, relacl, relreplident FROM pg_class WHERE relnamespace = 'syncline'::regnamespace)
+SELECT concat_ws(' ', pg_get_functiondef(oid), proacl, obj_description(oid)) FROM pg_proc WHERE pronamespace = 'syncline'::regnamespace
+UNION SELECT concat_ws(' ', relname, relkind, reloptions, relacl, relreplident, obj_description(oid), pg_get_viewdef(oid), pg_get_indexdef(oid),
+                       (SELECT extcondition[array_position(extconfig, ours.oid)] || 'dumped' FROM pg_extension WHERE extname = 'syncline')) FROM ours
+-- With its number, since the library reads many tables by position.
+UNION SELECT concat_ws(' ', relname, attnum, attname, format_type(atttypid, atttypmod), attnotnull, attcollation, attstorage, pg_get_expr(adbin, adrelid))
+      FROM ours JOIN pg_attribute ON attrelid = ours.oid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attnum > 0
+UNION SELECT concat_ws(' ', conrelid::regclass, pg_get_constraintdef(oid)) FROM pg_constraint WHERE connamespace = 'syncline'::regnamespace
+UNION SELECT pg_get_triggerdef(t.oid) || tgenabled::text FROM pg_trigger t JOIN ours ON ours.oid = tgrelid
+UNION SELECT name || definition FROM syncline.connector WHERE builtin"""
+
+
+@contextlib.contextmanager
+def scripts(db, files):
+    """Installs scripts, by the versions in their names, where this test's server looks for them."""
+    directory = Path(db.value("SELECT setting FROM pg_config WHERE name = 'SHAREDIR'"), "extension")
+    paths = {directory / f"syncline--{versions}.sql": text for versions, text in files.items()}
+    for path, text in paths.items():
+        path.write_text(text)
+        path.chmod(0o644)
+    try:
+        yield
+    finally:
+        for path in paths:
+            path.unlink()
+
+
+def differences_after_update(new_db, vendor, version):
+    site = Site(new_db(extension=False), vendor).tables(3)
+    site.db(f"CREATE EXTENSION syncline VERSION '{version}'")
+    site.create().call("start", "s")
+    site.db("UPDATE student SET program = 'ART'")
+    site.stalls("ALTER EXTENSION syncline UPDATE")
+    site.db("ALTER EXTENSION syncline UPDATE")
+    site.wait().assert_equal_to_students()
+    return set(site.db.column(CATALOG)) ^ set(new_db().column(CATALOG))
+
+
+def test_every_released_version_updates_to_a_fresh_one_with_work_pending(db, new_db, new_vendor):
+    """A release puts its install script in sql/released. Beside those, one made up here lacks an index."""
+    fresh = (ROOT / f"build/syncline--{VERSION}.sql").read_text()
+    index = re.search(r"CREATE INDEX record_problems .*", fresh)[0]
+    versions = {path.stem.split("--")[1]: path.read_text() for path in ROOT.glob("sql/released/*.sql")}
+    versions["0.0.1"] = fresh.replace(index, "")
+    with scripts(db, versions | {f"0.0.1--{VERSION}": index}):
+        for version in versions:
+            assert differences_after_update(new_db, new_vendor(), version) == set()
+    with scripts(db, versions | {f"0.0.1--{VERSION}": ""}):
+        assert any("record_problems" in line for line in differences_after_update(new_db, new_vendor(), "0.0.1"))
+
+
+def test_a_newer_schema_stalls_the_sync_and_fails_no_write(site):
+    site.tables(2).start()
+    with scripts(site.db, {f"{VERSION}--99.0": "ALTER TABLE syncline.record ADD later int"}):
+        site.db("ALTER EXTENSION syncline UPDATE TO '99.0'")
+    site.db("UPDATE student SET program = 'ART'")
+    site.stalls("ALTER EXTENSION syncline UPDATE")
+    assert set(site.custom().values()) == {"BIO"}
