@@ -4,7 +4,6 @@ import concurrent.futures
 import gzip
 import os
 import shutil
-import subprocess
 import threading
 import time
 
@@ -166,9 +165,7 @@ def test_input_past_the_limits_is_refused_under_a_memory_cap(own_site, hook):
     broker = Broker(site.start().db, hook).begin(format="json")
     worker = site.worker()
     for pid in () if SANITIZED else (worker, site.db.value("SELECT pg_backend_pid()")):
-        subprocess.run(
-            ["prlimit", f"--pid={pid}", f"--data={400 << 20}"], check=True, user=site.db.cluster.directory.owner()
-        )
+        site.db.cluster.installation.run("prlimit", f"--pid={pid}", f"--data={400 << 20}")
     started = time.monotonic()
     site.db("""INSERT INTO student (id, program, extra) VALUES ('large', repeat('x', 17000000), NULL), (repeat('k', 1001), '', NULL),
                                                                ('deep', '', (repeat('[', 5000) || repeat(']', 5000))::jsonb)""")
