@@ -18,7 +18,7 @@ DATA = $(wildcard sql/updates/*.sql)
 DATA_built = build/syncline--$(EXTVERSION).sql
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
 EXTRA_CLEAN = build $(OBJS:.o=.d) $(UNIT_OBJS) $(UNIT_OBJS:.o=.d) $(GATEWAY_OBJS) $(GATEWAY_OBJS:.o=.d)
-LIBRARIES = $(shell pkg-config --libs libcurl libxslt)
+LIBRARIES = $(shell pkg-config --libs libcurl libxslt) $(EXTRA_LIBRARIES)
 
 PG_CPPFLAGS = -Isrc -isystem $(shell $(PG_CONFIG) --includedir-server) -DSYNCLINE_VERSION='"$(EXTVERSION)"' \
 	-isystem $(shell $(PG_CONFIG) --includedir) $(patsubst -I%,-isystem %,$(shell pkg-config --cflags libxslt))

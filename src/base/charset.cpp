@@ -2,6 +2,8 @@
 
 #include <iconv.h>
 
+#include <cerrno>
+#include <cstdint>
 #include <memory>
 
 #include "base/error.hpp"

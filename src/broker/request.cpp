@@ -68,7 +68,8 @@ pg::Value request(const pg::Row& arguments) {
       .operation_id = operation.id, .published_at = now(), .body = required(arguments[1], "body")};
   check_body_size(message.body.size());
   code.validate(operation, message);
-  const Routing& routing = choose(code, operation, message, arguments[2].as<Text>());
+  const auto name = arguments[2].as<Text>();
+  const Routing& routing = choose(code, operation, message, name);
   std::string sent = code.transform(routing, routing.transform, message);
   if (routing.handler) {
     message.body = std::move(sent);

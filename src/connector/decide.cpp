@@ -207,7 +207,7 @@ class Decider {
     return std::all_of(fields.begin(), fields.end(), [&](const auto& field) {
       const auto theirs = remote_.accepted.find(field.key());
       if (theirs == remote_.accepted.end()) return false;
-      return mapping_.definition().verbatim ? field.value() == *theirs : same_value(field.value(), *theirs);
+      return mapping_.same(field.value(), *theirs);
     });
   }
 

@@ -173,6 +173,10 @@ Names Mapping::custom_names() const {
   return names;
 }
 
+bool Mapping::same(const Json& ours, const Json& theirs) const {
+  return definition_->verbatim ? ours == theirs : same_value(ours, theirs);
+}
+
 bool same_value(const Json& ours, const Json& theirs) {
   if (ours == theirs) return true;
   if (ours.is_null() || theirs.is_null() || (ours.is_string() && theirs.is_string())) return false;

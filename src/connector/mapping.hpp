@@ -36,6 +36,8 @@ class Mapping {
   Json body(const Json& fields, const Variables& value_of) const;
   // The fields of this sync, and the custom ones named, in a record as the vendor returns it.
   Json fields_of(const Json& remote, const Names& also = {}) const;
+  // Exactly for a connector that sends values as they are, and otherwise as a vendor echoes them.
+  bool same(const Json& ours, const Json& theirs) const;
   bool has_field(const std::string& name) const;
 
   const Definition& definition() const { return *definition_; }

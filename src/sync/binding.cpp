@@ -223,11 +223,11 @@ Assessment Binding::assess(Store& store, const Record& record, const Remote& rem
   return result;
 }
 
-Json changes_of(const Json& accepted, const Json& fields) {
+Json Binding::changes(const Json& accepted, const Json& fields) const {
   Json changes = Json::object();
   if (!fields.is_object()) return changes;
   for (const auto& [name, value] : fields.items())
-    if (!same_value(value, member(accepted, name)))
+    if (!mapping.same(value, member(accepted, name)))
       changes[name] = {{"old", member(accepted, name)}, {"new", value}};
   return changes;
 }

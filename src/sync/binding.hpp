@@ -38,6 +38,8 @@ class Binding {
 
   Assessment assess(Store& store, const Record& record, const Remote& remote, const Reading& reading,
                     const Traffic& traffic) const;
+  // The fields that a write changes, each with its old and new value.
+  Json changes(const Json& accepted, const Json& fields) const;
   int64_t digest(const Reading& reading) const;
   // The same for a key's only row.
   int64_t digest(pg::TextRow values) const;
@@ -61,8 +63,5 @@ class Binding {
   Duration conflict_recheck_;
   uint64_t seed_;  // of everything but the row that a payload depends on
 };
-
-// The fields that a write changes, each with its old and new value.
-Json changes_of(const Json& accepted, const Json& fields);
 
 }  // namespace syncline

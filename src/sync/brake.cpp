@@ -21,7 +21,7 @@ Names risks_of(const Binding& binding, const Record& record, const Remote& remot
   for (const Field& field : binding.mapping.fields()) {
     const Json& before = member(remote.accepted, field.name);
     if (before.is_null() || !decision.fields.contains(field.name) ||
-        same_value(decision.fields[field.name], before))
+        binding.mapping.same(decision.fields[field.name], before))
       continue;
     if (contains(brake.exempt, field.name) || contains(brake.exempt, field.column)) continue;
     // The source's null counts, even where a fallback goes out in its place.

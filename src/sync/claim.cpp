@@ -57,7 +57,7 @@ bool Claimer::claim(Record& record, Remote& remote, Decision& decision) {
   if (is_write(action.step) && destination_.is_shared && binding_->definition->looks_up())
     call.writes_to.push_back(record.key);
   const Text changes =
-      action.step == Step::update ? Text(dump(changes_of(remote.accepted, action.fields))) : Text();
+      action.step == Step::update ? Text(dump(binding_->changes(remote.accepted, action.fields))) : Text();
   const bool was_uncertain = remote.uncertain;
   if (is_write(action.step)) remote.begin_write(binding_->mapping, action.fields);
   record.stage = Stage::in_flight;

@@ -78,6 +78,8 @@ class Destination {
 
   void load_state();
   void load_ledger();
+  Outcome outcome_of(const Call& call) const;
+  void expire_check();
   bool refresh_secret();
   bool verified() const;
   Time quota_opening(Lane lane) const;

@@ -18,7 +18,7 @@ Json fields_to_send(const Binding& binding, const Remote& remote, const Action& 
   std::erase_if(fields.get_ref<Json::object_t&>(), [&](const auto& field) {
     const Field* standard = binding.definition->standard_field(field.first);
     return (standard == nullptr || !standard->required) && remote.accepted.contains(field.first) &&
-           same_value(field.second, remote.accepted[field.first]);
+           binding.mapping.same(field.second, remote.accepted[field.first]);
   });
   return fields;
 }
