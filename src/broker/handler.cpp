@@ -17,7 +17,8 @@ void handle(int routing_id, int64_t message_id, int attempt) {
   const UserCode code;
   const Routing& routing = code.all->routings.at(routing_id);
   const Operation& operation = code.all->operations.at(routing.operation_id);
-  Message message = Messages().get(message_id);
+  Messages messages;
+  Message message = messages.get(message_id);
   const std::string original = message.body;
   if (!rows[0][0].is_null()) message.body = rows[0][0].text();
   // A reply is transformed here, and not as it comes, so that a failure leaves it whole to be resubmitted.
@@ -28,7 +29,7 @@ void handle(int routing_id, int64_t message_id, int attempt) {
   const Text answer = code.handle(routing, message);
   if (answer && operation.kind == "async_reply" && !message.in_reply_to) {
     Message reply{.in_reply_to = message.id, .body = *answer};
-    publish_checked(code, operation, reply);
+    publish_checked(code, messages, operation, reply);
   }
   if (routing.keeps_bodies() && (answer || message.body != original))
     pg::sql(

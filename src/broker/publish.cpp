@@ -40,7 +40,7 @@ pg::Value publish(const pg::Row& arguments) {
                   .in_reply_to = arguments[4].as<std::optional<int64_t>>(),
                   .partition_key = arguments[2].as<Text>().value_or(""),
                   .body = required(arguments[1], "body")};
-  publish_checked(code, operation, message);
+  publish_checked(code, messages, operation, message);
   return message.id;
 }
 
@@ -53,7 +53,7 @@ const std::string& required(const pg::Value& argument, const char* name) {
   return *text;
 }
 
-void publish_checked(const UserCode& code, const Operation& operation, Message& message) {
+void publish_checked(const UserCode& code, Messages& messages, const Operation& operation, Message& message) {
   check_body_size(message.body.size());
   check_label(message.partition_key, "partition_key");
   if (message.deliver_at == kNever) throw invalid("deliver_at is too far in the future");
@@ -61,7 +61,7 @@ void publish_checked(const UserCode& code, const Operation& operation, Message& 
     address_reply(*code.all, operation, message);
   else
     code.validate(operation, message);
-  Messages().publish(message, operation);
+  messages.publish(message, operation);
 }
 
 SYNCLINE_FUNCTION(publish)

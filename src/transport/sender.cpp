@@ -29,6 +29,10 @@ class Sender::Loop {
       throw std::runtime_error("could not initialize libcurl");
     check(curl_multi_setopt(multi_, CURLMOPT_MAX_TOTAL_CONNECTIONS, long{max_connections}));
     check(curl_multi_setopt(multi_, CURLMOPT_MAXCONNECTS, long{max_connections}));
+#if CURL_AT_LEAST_VERSION(8, 20, 0)
+    // From this version on, lookups belong to the multi handle, whose cleanup would wait for a stuck one.
+    check(curl_multi_setopt(multi_, CURLMOPT_QUICK_EXIT, 1L));
+#endif
     if (pipe2(pipe_.data(), O_NONBLOCK | O_CLOEXEC) != 0)
       throw std::system_error(errno, std::generic_category(), "pipe");
 
