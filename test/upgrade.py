@@ -26,6 +26,8 @@ with (
     old.configure(shared_preload_libraries="")
     old.restart()
     db("UPDATE t SET a = 'pending' WHERE id = 1; SELECT syncline.publish('op', 'pending')")
+    # PostgreSQL 15.20 gives columns an option that releases older than itself refuse, whatever their major version.
+    db("UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text LIKE '{pg_attver=%'")
     checksums = db.value("SHOW data_checksums")
     old.stop()
     with contextlib.suppress(RuntimeError):  # it is so already
