@@ -9,7 +9,7 @@ PAYLOAD = "jsonb_build_object('data', jsonb_build_object('id', n, 'name', 'Name'
 PEERS = {
     "pg_net": {
         "settings": {},
-        "tuned": {"pg_net__batch_size": 5000},
+        "tuned": {"pg_net__batch_size": 400},  # it opens a connection for each, and nginx takes 512
         "set_up": "SELECT",
         "send": f"SELECT count(net.http_post('{{url}}', {PAYLOAD})) FROM generate_series(1, {{rows}}) n",
         "done": "SELECT count(*) FROM net._http_response WHERE status_code = 204",
@@ -46,8 +46,8 @@ def run(db, url, ours):
         tuned = statistics.median(rate(db, peer, url, 20_000) for _ in range(3))
         report(
             f"The same against {name}",
-            f"{ours / tuned:.1f} times the tuned",
+            f"{ours / max(usual, tuned):.1f} times the better",
             f"{usual:,.0f}/s, tuned {tuned:,.0f}/s",
             "twice",
-            ours >= 2 * tuned,
+            ours >= 2 * max(usual, tuned),
         )
