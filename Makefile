@@ -23,8 +23,8 @@ LIBRARIES = $(shell pkg-config --libs libcurl libxslt) $(EXTRA_LIBRARIES)
 PG_CPPFLAGS = -Isrc -isystem $(shell $(PG_CONFIG) --includedir-server) -DSYNCLINE_VERSION='"$(EXTVERSION)"' \
 	-isystem $(shell $(PG_CONFIG) --includedir) $(patsubst -I%,-isystem %,$(shell pkg-config --cflags libxslt))
 PG_CXXFLAGS = -std=gnu++20 -fPIC -pthread -Wall -Wextra -Wno-register -Wno-missing-field-initializers \
-	-fno-semantic-interposition -fvisibility-inlines-hidden -MMD -MP $(EXTRA_CXXFLAGS)
-SHLIB_LINK = $(filter -fsanitize=%,$(EXTRA_CXXFLAGS)) -lstdc++ $(LIBRARIES) -pthread
+	-fno-semantic-interposition -fno-plt -fvisibility-inlines-hidden -MMD -MP $(EXTRA_CXXFLAGS)
+SHLIB_LINK = $(filter -fsanitize=%,$(EXTRA_CXXFLAGS)) -Wl,-Bsymbolic-functions -lstdc++ $(LIBRARIES) -pthread
 
 # The layers below PostgreSQL link into the unit tests on their own.
 UNIT_OBJS = $(patsubst %.cpp,%.o,$(wildcard test/unit/*.cpp))

@@ -8,11 +8,14 @@ BEGIN
   END IF;
 END $$;
 
-CREATE FUNCTION syncline._unknown(kind text, name text, known text[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION syncline._unknown(kind text, name text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  known text[];
 BEGIN
+  EXECUTE format('SELECT ARRAY(SELECT name FROM syncline.%I ORDER BY 1 LIMIT 20)', kind) INTO known;
   RAISE '% "%" does not exist', kind, name USING ERRCODE = 'undefined_object',
     HINT = CASE WHEN known = '{}' THEN format('Make one with syncline.create_%s().', kind)
-                ELSE format('Known %ss: %s.', kind, array_to_string(known[1:20], ', ')) END;
+                ELSE format('Known %ss: %s.', kind, array_to_string(known, ', ')) END;
 END $$;
 
 CREATE FUNCTION syncline._duplicate(kind text, name text) RETURNS void LANGUAGE plpgsql AS $$
@@ -31,7 +34,7 @@ BEGIN
   END IF;
   SELECT * INTO result FROM syncline.destination d WHERE d.name = _destination.name;
   IF NOT FOUND THEN
-    PERFORM syncline._unknown('destination', name, ARRAY(SELECT d.name FROM syncline.destination d ORDER BY 1));
+    PERFORM syncline._unknown('destination', name);
   END IF;
   RETURN result;
 END $$;
@@ -56,7 +59,7 @@ BEGIN
   PERFORM syncline._lock(s.id) FROM syncline.sync s WHERE s.name = _sync.name AND lock;
   SELECT * INTO result FROM syncline.sync s WHERE s.name = _sync.name;
   IF NOT FOUND THEN
-    PERFORM syncline._unknown('sync', name, ARRAY(SELECT s.name FROM syncline.sync s ORDER BY 1));
+    PERFORM syncline._unknown('sync', name);
   END IF;
   -- The stored flag describes the source as the worker last read it; the caller is about to read it as it is now.
   IF need = 'see' AND result.same_for_all AND NOT pg_has_role(caller, result.owner, 'USAGE') AND syncline._may_see(caller, result) THEN

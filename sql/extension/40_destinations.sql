@@ -31,7 +31,7 @@ DECLARE
 BEGIN
   SELECT * INTO result FROM syncline.connector c WHERE lower(c.name) = lower(btrim(_connector.name)) FOR KEY SHARE;
   IF NOT FOUND THEN
-    PERFORM syncline._unknown('connector', name, ARRAY(SELECT c.name FROM syncline.connector c ORDER BY 1));
+    PERFORM syncline._unknown('connector', name);
   END IF;
   RETURN result;
 END $$;

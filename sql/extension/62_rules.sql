@@ -8,7 +8,7 @@ BEGIN
   FROM syncline.rule r JOIN syncline.sync s ON s.id = r.sync_id WHERE r.name = _rule.name;
   SELECT * INTO result FROM syncline.rule r WHERE r.name = _rule.name FOR UPDATE;
   IF NOT FOUND THEN
-    PERFORM syncline._unknown('rule', name, ARRAY(SELECT r.name FROM syncline.rule r ORDER BY 1));
+    PERFORM syncline._unknown('rule', name);
   END IF;
   RETURN result;
 END $$;

@@ -10,7 +10,7 @@ BEGIN
   PERFORM syncline._caller(), syncline._lock(q.id, 'queue') FROM syncline.queue q WHERE q.name = _queue.name;
   SELECT * INTO result FROM syncline.queue q WHERE q.name = _queue.name;
   IF NOT FOUND THEN
-    PERFORM syncline._unknown('queue', name, ARRAY(SELECT q.name FROM syncline.queue q ORDER BY 1));
+    PERFORM syncline._unknown('queue', name);
   END IF;
   RETURN result;
 END $$;
@@ -147,7 +147,7 @@ BEGIN
   PERFORM syncline._require_owner('operation', o.name, o.owner), syncline._take_queue(o.queue_id) FROM syncline.operation o WHERE o.name = _operation.name;
   SELECT * INTO result FROM syncline.operation o WHERE o.name = _operation.name;
   IF NOT FOUND THEN
-    PERFORM syncline._unknown('operation', name, ARRAY(SELECT o.name FROM syncline.operation o ORDER BY 1));
+    PERFORM syncline._unknown('operation', name);
   END IF;
   RETURN result;
 END $$;

@@ -19,7 +19,7 @@ BEGIN
   FROM syncline.routing r JOIN syncline.operation o ON o.id = r.operation_id WHERE r.name = _routing.name;
   SELECT * INTO result FROM syncline.routing r WHERE r.name = _routing.name;
   IF NOT FOUND THEN
-    PERFORM syncline._unknown('routing', name, ARRAY(SELECT r.name FROM syncline.routing r ORDER BY 1));
+    PERFORM syncline._unknown('routing', name);
   END IF;
   RETURN result;
 END $$;

@@ -87,8 +87,8 @@ CREATE VIEW syncline.queues AS SELECT * FROM syncline._queues();
 COMMENT ON VIEW syncline.queues IS 'Each queue''s state and backlog, and for a stall its reason and remedy.';
 
 -- Null while `wait` should go on for the messages up to `last`.
-CREATE FUNCTION syncline._queue_verdict(the_queue int, last bigint) RETURNS boolean LANGUAGE sql STABLE
-RETURN CASE
+CREATE FUNCTION syncline._queue_verdict(the_queue int, last bigint) RETURNS TABLE (verdict boolean) LANGUAGE sql STABLE
+BEGIN ATOMIC SELECT CASE
   WHEN NOT EXISTS (SELECT FROM syncline.queue WHERE id = the_queue AND NOT paused AND home = syncline._identity()) THEN false
   -- From the newest turn back: a snapshot keeps the old ones in the index.
   WHEN EXISTS (SELECT FROM syncline._routings_of(the_queue) r, (VALUES (0), (1), (2)) l(line), LATERAL (
@@ -101,6 +101,7 @@ RETURN CASE
   WHEN (SELECT max(message_id) FROM syncline.arrival WHERE queue_id = the_queue AND message_id <= last) > 0 THEN NULL
   WHEN EXISTS (SELECT FROM syncline.arrival a JOIN syncline.message m ON m.id = a.message_id WHERE a.queue_id = the_queue AND a.message_id > last AND m.in_reply_to <= last) THEN NULL
   ELSE NOT EXISTS (SELECT FROM syncline._routings_of(the_queue) r JOIN syncline.delivery d ON d.routing_id = r.id WHERE d.stuck) END;
+END;
 
 CREATE FUNCTION syncline._act_on(message_id bigint, routing_id int, action text, body text) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'syncline_act_on';

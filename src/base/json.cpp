@@ -14,7 +14,7 @@ const Json& null_json() {
 
 class ExactParser final : public nlohmann::json_sax<Json> {
  public:
-  explicit ExactParser(Json& root) : next_(&root) {}
+  ExactParser(Json& root, size_t most_depth) : most_depth_(most_depth), next_(&root) {}
 
   bool null() override { return put(nullptr); }
   bool boolean(bool value) override { return put(value); }
@@ -48,13 +48,14 @@ class ExactParser final : public nlohmann::json_sax<Json> {
   bool open(Json container) {
     put(std::move(container));
     open_.push_back(next_);
-    return open_.size() <= kMaxJsonDepth;
+    return open_.size() <= most_depth_;
   }
   bool close() {
     open_.pop_back();
     return true;
   }
 
+  size_t most_depth_;
   Json* next_;
   std::vector<Json*> open_;
 };
@@ -121,6 +122,9 @@ void write(const Json& value, std::string& out) {
       write(*item, out);
     }
     out += value.is_object() ? '}' : ']';
+  } else if (value.is_number_integer()) {  // nlohmann would set up a serializer for each
+    out += value.is_number_unsigned() ? std::to_string(value.get<uint64_t>())
+                                      : std::to_string(value.get<int64_t>());
   } else {
     out += value.dump();
   }
@@ -128,9 +132,9 @@ void write(const Json& value, std::string& out) {
 
 }  // namespace
 
-std::optional<Json> try_parse_json(std::string_view text) {
+std::optional<Json> try_parse_json(std::string_view text, size_t most_depth) {
   Json result;
-  ExactParser parser(result);
+  ExactParser parser(result, most_depth);
   if (!Json::sax_parse(text, &parser)) return std::nullopt;
   return result;
 }
@@ -149,6 +153,7 @@ Text check_json(std::string_view text) {
 
 std::string dump(const Json& value) {
   std::string out;
+  if (value.is_structured()) out.reserve(240);
   write(value, out);
   return out;
 }

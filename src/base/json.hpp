@@ -12,8 +12,8 @@ using Json = nlohmann::json;
 
 inline constexpr size_t kMaxJsonDepth = 64;
 
-// Empty if the text is not JSON, or nests deeper than kMaxJsonDepth.
-std::optional<Json> try_parse_json(std::string_view text);
+// Empty if the text is not JSON, or nests deeper.
+std::optional<Json> try_parse_json(std::string_view text, size_t most_depth = kMaxJsonDepth);
 Json parse_json(std::string_view text);
 // Throws unless it is JSON within that depth. It builds nothing, and returns the text of a
 // top-level member "type", which is how an event names itself.

@@ -81,7 +81,8 @@ class XmlSchema {
 class Stylesheet {
  public:
   explicit Stylesheet(std::string_view text);
-  std::string apply(std::string_view text) const;
+  // A step takes about 80 ns.
+  std::string apply(std::string_view text, unsigned long most_steps = 25'000'000) const;
 
  private:
   std::shared_ptr<void> stylesheet_;

@@ -10,8 +10,6 @@
 namespace syncline {
 namespace {
 
-// About two seconds' worth.
-constexpr unsigned long kMostSteps = 25'000'000;
 constexpr int kDeepestRecursion = 1000;
 
 // Stylesheets are compiled, and their includes loaded, under the process's default rules.
@@ -84,20 +82,22 @@ Stylesheet::Stylesheet(std::string_view text) {
   sheet->encoding = xmlCharStrdup("UTF-8");
 }
 
-std::string Stylesheet::apply(std::string_view text) const {
+std::string Stylesheet::apply(std::string_view text, unsigned long most_steps) const {
   const XmlDocument input(text);
   const XsltScope scope;
   auto* sheet = static_cast<xsltStylesheet*>(stylesheet_.get());
   const auto run = own(xsltNewTransformContext(sheet, input.get()), xsltFreeTransformContext);
   run->maxTemplateDepth = kDeepestRecursion;
-  run->opLimit = run->xpathCtxt->opLimit = kMostSteps;
+  run->opLimit = run->xpathCtxt->opLimit = most_steps;
   const std::unique_ptr<xmlDoc, decltype(&xmlFreeDoc)> result(
       xsltApplyStylesheetUser(sheet, input.get(), nullptr, nullptr, nullptr, run.get()), xmlFreeDoc);
   xmlChar* bytes = nullptr;
   int length = 0;
   if (!result || run->state != XSLT_STATE_OK ||
       xsltSaveResultToString(&bytes, &length, result.get(), sheet) != 0)
-    throw Error("2200M", "the XSLT failed: " + scope.xml.complaints());
+    throw Error(
+        std::max(run->opCount, run->xpathCtxt->opCount) >= most_steps ? sqlstate::kLimitExceeded : "2200M",
+        "the XSLT failed: " + scope.xml.complaints());
   const std::unique_ptr<xmlChar, xmlFreeFunc> owned(bytes, xmlFree);
   return {bytes, bytes + length};
 }

@@ -1,16 +1,14 @@
 #include "broker/courier.hpp"
 
-#include "broker/handler.hpp"
+#include "base/turns.hpp"
 
 namespace syncline {
 namespace {
 
-constexpr size_t kHandledAtOnce = 64;
-constexpr size_t kProbeCandidates = 100;
+// With 64 in flight, three slices take turns: one is settled while the sender has two.
+constexpr int kLettersAtOnce = 22;
+constexpr size_t kBriskFanOut = 32;
 constexpr size_t kReleasedAtOnce = 512;
-// A helper stays for the next few messages, but gives its slot up now and then.
-constexpr Duration kHelperLife = 2s;
-constexpr Duration kPruneInterval = 10min;
 
 Lane lane_of(Line line) { return line == Line::live ? Lane::live : Lane::bulk; }
 
@@ -27,15 +25,16 @@ void Courier::reload(std::shared_ptr<const Definitions> definitions) {
 }
 
 void Courier::look_again() {
-  has_arrivals_ = true;
+  note_arrivals();
+  unflushed_from_ = 0;
   for (auto& [id, post] : posts_) post.lines = {};
 }
 
 Time Courier::claim_due(const Routing& routing, const Post& post, Line line) const {
   const Time due = post[line].due;
   if (line == Line::future) return due;
-  if (queue().paused) return kNever;
-  if (routing.handler) return post.in_flight.empty() && (!post.helper || post.helper->done()) ? due : kNever;
+  if (queue().paused || post.errands.room() == 0) return kNever;
+  if (routing.handler) return due;
   const Destination* destination = find_destination_(routing.destination_id.value_or(0));
   if (destination == nullptr || due == kNever) return kNever;
   // Whether anything is due decides whether the destination is checked, so that is found out first.
@@ -43,13 +42,12 @@ Time Courier::claim_due(const Routing& routing, const Post& post, Line line) con
 }
 
 Time Courier::due() const {
-  if (!opened_ || has_arrivals_ || has_recovered_ || !answered_.empty()) return kAlways;
-  Time due = prune_at_;
+  if (!opened_ || arrivals_ > 0 || has_recovered_ || !answered_.empty()) return kAlways;
+  Time due = std::min(prune_at_, floor_.full_search_due());
   for (const auto& [id, post] : posts_) {
     for (const Line line : {Line::live, Line::bulk, Line::future})
       due = std::min(due, claim_due(all_->routings.at(id), post, line));
-    if (!post.handled.empty()) return kAlways;
-    if (post.helper) due = std::min(due, post.helper->done() ? post.helper_until : post.helper->due());
+    due = std::min(due, post.errands.due());
   }
   return due;
 }
@@ -86,35 +84,38 @@ std::vector<Turn> Courier::due_turns(Lanes& lanes, int routing_id, Line line, si
   return turns;
 }
 
-// False if it is not to be sent after all.
+// These two are false if it is not to be sent after all.
+bool Courier::send(Lanes& lanes, const Routing& routing, Delivery& delivery, const Message& message,
+                   std::string body) try {
+  delivery.unfiltered = false;
+  delivery.sent = body == message.body ? Text() : body;
+  find_destination_(routing.destination_id.value_or(0))
+      ->stage_letter({.subject = "message " + std::to_string(message.id),
+                      .queue_id = queue_id_,
+                      .routing_id = routing.id,
+                      .delivery = message.id,
+                      .is_retry = delivery.attempts > 1},
+                     letter_for(message, routing, std::move(body)));
+  return true;
+} catch (const Error& error) {
+  settle_failure(lanes, routing, delivery, error);
+  return false;
+}
+
 bool Courier::prepare(Lanes& lanes, Messages& messages, const Routing& routing, Delivery& delivery) {
-  if (routing.handler && !delivery.unfiltered) return true;
-  const UserCode code(all_);
-  Message message = messages.get(delivery.message_id);
-  if (delivery.edited) message.body = *delivery.edited;
-  Destination* destination = find_destination_(routing.destination_id.value_or(0));
-  try {
-    if (delivery.unfiltered && !code.passes(routing, message)) {
-      delivery.error = "its filter left it out";
-      lanes.finish(delivery, Status::cancelled);
+  if (!routing.handler && !delivery.unfiltered) {
+    const Message message = delivery.message(messages);
+    Text body;
+    try {
+      body = QuickCode(all_).outgoing(routing, message);
+    } catch (const Error& error) {
+      settle_failure(lanes, routing, delivery, error);
       return false;
     }
-    delivery.unfiltered = false;
-    if (destination == nullptr) return true;
-    std::string body = code.transform(
-        routing, message.is_our_reply() ? routing.reply_transform : routing.transform, message);
-    delivery.sent = body == message.body ? Text() : body;
-    destination->stage_letter({.subject = "message " + std::to_string(message.id),
-                               .queue_id = queue_id_,
-                               .routing_id = routing.id,
-                               .delivery = message.id,
-                               .is_retry = delivery.attempts > 1},
-                              letter_for(message, routing, std::move(body)));
-    return true;
-  } catch (const Error& error) {
-    settle_failure(lanes, routing, delivery, error);
-    return false;
+    if (body) return send(lanes, routing, delivery, message, std::move(*body));
   }
+  posts_.at(routing.id).errands.add(delivery.message_id, delivery.attempts);
+  return true;
 }
 
 void Courier::take_turn(Lanes& lanes, Messages& messages, const Routing& routing, Delivery delivery) {
@@ -123,9 +124,14 @@ void Courier::take_turn(Lanes& lanes, Messages& messages, const Routing& routing
   } else if (delivery.status == Status::done) {  // by a handler, just before the last worker stopped
     lanes.finish(delivery, Status::done);
   } else if (++delivery.attempts; prepare(lanes, messages, routing, delivery)) {
+    // A message must not leave before its own commit, and its place in the order, are on disk.
+    if (delivery.message_id >= unflushed_from_) {
+      pg::commit_durably();
+      unflushed_from_ = INT64_MAX;
+    }
     delivery.status = Status::working;
     lanes.save(delivery);
-    posts_.at(routing.id).claimed.emplace_back(delivery.message_id, delivery.attempts);
+    posts_.at(routing.id).claimed.push_back(delivery.message_id);
   }
 }
 
@@ -134,19 +140,27 @@ void Courier::take_turn(Lanes& lanes, Messages& messages, const Routing& routing
 void Courier::probe(Lanes& lanes, const Routing& routing, Destination& destination) {
   std::optional<Delivery> best;
   const Time time = now();
-  for (const Line line : {Line::live, Line::bulk})
+  for (const Line line : {Line::live, Line::bulk}) {
+    if (destination.allowance(lane_of(line)) == 0) continue;
     for (const auto& [from, way] :
          {std::pair{kAlways, pg::Table::Last::from}, {time, pg::Table::Last::before}})
-      for (const Turn& turn : lanes.turns(routing.id, line, from,
-                                          destination.allowance(lane_of(line)) * kProbeCandidates + 1, way)) {
-        if (turn.due_at > time || destination.allowance(lane_of(line)) == 0) break;
+      for (const Turn& turn : lanes.turns(routing.id, line, from, kProbeCandidates, way)) {
+        if (turn.due_at > time) break;
         Delivery delivery = lanes.find(turn.message_id, routing.id).value();
         if (delivery.status != Status::working && (!best || std::pair(delivery.attempts, best->due_at) <
                                                                 std::pair(best->attempts, delivery.due_at)))
           best = std::move(delivery);
       }
+  }
   Messages messages;
   if (best) take_turn(lanes, messages, routing, std::move(*best));
+}
+
+size_t Courier::budget(const Routing& routing, Line line) {
+  if (line == Line::future) return kReleasedAtOnce;
+  Destination* destination = find_destination_(routing.destination_id.value_or(0));
+  return destination == nullptr ? posts_.at(routing.id).errands.room()
+                                : destination->allowance(lane_of(line), kLettersAtOnce);
 }
 
 void Courier::claim(Lanes& lanes, const Routing& routing, Line line) {
@@ -157,13 +171,10 @@ void Courier::claim(Lanes& lanes, const Routing& routing, Line line) {
     due_turns(lanes, routing.id, line, 0);
     return;
   }
-  const size_t budget = line == Line::future     ? kReleasedAtOnce
-                        : destination != nullptr ? destination->allowance(lane_of(line))
-                                                 : post.batch - post.claimed.size();
   const Time started = now();
   Messages messages;
-  for (const Turn& turn : due_turns(lanes, routing.id, line, budget)) {
-    if (now() > started + 10ms) {
+  for (const Turn& turn : due_turns(lanes, routing.id, line, budget(routing, line))) {
+    if (now() > started + 10ms || (line != Line::future && post.errands.room() == 0)) {
       post[line] = {turn.due_at, turn.due_at};
       return;
     }
@@ -171,29 +182,20 @@ void Courier::claim(Lanes& lanes, const Routing& routing, Line line) {
   }
 }
 
-void Courier::hear_handlers(Post& post) {
-  if (!post.helper) return;
-  try {
-    while (!post.helper->done() && post.helper->due() == kAlways)
-      for (const Texts& line : post.helper->take()) {
-        std::optional<Error>& failure = post.handled[std::stoll(line.at(0).value_or(""))];
-        if (line.size() > 1) failure.emplace(line[1].value_or(""), line.at(2).value_or(""));
-      }
-    if (!post.helper->done()) return;
-    if (!post.handed.empty())
-      post.batch = now() < post.handed_at + kLongestBatch ? std::min(2 * post.batch, kHandledAtOnce)
-                                                          : std::max<size_t>(post.batch / 4, 1);
-  } catch (const Error& error) {
-    // Only the one that it may have been working on has had its attempt.
-    const auto first = std::find_if(post.handed.begin(), post.handed.end(), [&](int64_t id) {
-      return post.in_flight.contains(id) && !post.handled.contains(id);
-    });
-    if (first != post.handed.end()) post.handled[*first].emplace("57000", error.summary());
-    post.helper_until = kAlways;
-  }
-  for (const int64_t id : std::exchange(post.handed, {}))
-    if (post.in_flight.contains(id)) post.handled.try_emplace(id);
-  if (now() >= post.helper_until) post.helper.reset();
+void Courier::settle_errand(Lanes& lanes, const Routing& routing, Delivery delivery, const Handled& handled) {
+  Post& post = posts_.at(routing.id);
+  post.in_flight.erase(delivery.message_id);
+  if (delivery.status == Status::done) return lanes.finish(delivery, Status::done);
+  if (handled.failure) return settle_failure(lanes, routing, delivery, *handled.failure);
+  if (handled.is_left_out) return lanes.leave_out(delivery);
+  // A body is not kept until there is quota for it, since the delivery could not be cancelled meanwhile.
+  if (!handled.body || queue().paused || find_destination_(routing.destination_id.value_or(0)) == nullptr ||
+      budget(routing, delivery.line()) == 0)
+    return lanes.put_back(delivery);
+  Messages messages;
+  if (!send(lanes, routing, delivery, delivery.message(messages), *handled.body)) return;
+  lanes.save(delivery);
+  post.in_flight.insert(delivery.message_id);
 }
 
 void Courier::settle(Lanes& lanes) {
@@ -207,19 +209,24 @@ void Courier::settle(Lanes& lanes) {
     settle_call(code, lanes, routing, *delivery, call);
     posts_.at(routing.id).in_flight.erase(call.delivery);
   }
-  for (auto& [id, post] : posts_) {
-    hear_handlers(post);
-    for (const auto& [message_id, failure] : post.handled) {
-      Delivery delivery = lanes.find(message_id, id).value();
-      if (delivery.status == Status::done)
-        lanes.finish(delivery, Status::done);
-      else if (failure)
-        settle_failure(lanes, all_->routings.at(id), delivery, *failure);
-      else
-        lanes.put_back(delivery);
-      post.in_flight.erase(message_id);
-    }
-  }
+  for (auto& [id, post] : posts_)
+    for (const auto& [message_id, handled] : post.errands.hear())
+      settle_errand(lanes, all_->routings.at(id), lanes.find(message_id, id).value(), handled);
+}
+
+// While calls go out briskly, small slices leave the sender no pause. Whatever is published behind a large
+// transaction ends that, since it has to wait for all of it to be routed.
+void Courier::route_arrivals(Lanes& lanes) {
+  const bool is_brisk = std::ranges::any_of(posts_, [&](const auto& post) {
+    const Destination* destination =
+        find_destination_(all_->routings.at(post.first).destination_id.value_or(0));
+    return destination != nullptr && destination->brisk_until() > now();
+  });
+  const Routed routed = fan_out(UserCode(all_), queue(), lanes, floor_.begin(),
+                                is_brisk && arrivals_ == 1 ? kBriskFanOut : kLargestFanOut);
+  floor_.end(routed.last);
+  if (routed.last == 0) arrivals_ = 0;
+  if (routed.last != 0) unflushed_from_ = std::min(unflushed_from_, routed.first);
 }
 
 void Courier::work() {
@@ -233,25 +240,17 @@ void Courier::work() {
     hint = {std::min(hint.due, due), std::min(hint.head, due)};
   });
   settle(lanes);
-  if (has_arrivals_) {
-    const int64_t last = fan_out(UserCode(all_), queue(), lanes, floor_.begin());
-    floor_.end(last);
-    has_arrivals_ = last != 0;
-    // A message must not leave before its own commit, and its place in the order, are on disk.
-    if (last != 0) pg::commit_durably();
-  }
-  // Each routing goes first in turn, or one with a backlog would take all of a destination's quota.
+  if (arrivals_ > 0 || floor_.full_search_due() <= now()) route_arrivals(lanes);
   ++first_post_;
   for (const Line line : {Line::future, Line::live, Line::bulk})
-    for (size_t i = 0; i < posts_.size(); ++i) {
-      const auto& [id, post] =
-          *std::next(posts_.begin(), static_cast<ptrdiff_t>((first_post_ + i) % posts_.size()));
-      if (claim_due(all_->routings.at(id), post, line) <= now()) claim(lanes, all_->routings.at(id), line);
-    }
+    each_from(posts_, first_post_, [&](const auto& post) {
+      const Routing& routing = all_->routings.at(post.first);
+      if (claim_due(routing, post.second, line) <= now()) claim(lanes, routing, line);
+    });
   if (prune_at_ > now()) return;
   pruned_to_ = pg::sql_value<int64_t>("SELECT syncline._prune_messages($1::int, $2, $3)",
                                       {queue_id_, now() - queue().retention, pruned_to_});
-  prune_at_ = now() + (pruned_to_ != 0 ? 10ms : std::clamp<Duration>(queue().retention, 1s, kPruneInterval));
+  prune_at_ = now() + (pruned_to_ != 0 ? 10ms : prune_interval(queue().retention));
 }
 
 void Courier::committed() {
@@ -259,28 +258,18 @@ void Courier::committed() {
   has_recovered_ = false;
   answered_.clear();
   for (auto& [id, post] : posts_) {
-    post.handled.clear();
-    Texts job{"handle", std::to_string(id)};
-    for (const auto& [message_id, attempt] : std::exchange(post.claimed, {})) {
-      post.in_flight.insert(message_id);
-      if (!all_->routings.at(id).handler) continue;
-      job.insert(job.end(), {std::to_string(message_id), std::to_string(attempt)});
-      post.handed.push_back(message_id);
-      post.handed_at = now();
-    }
-    if (job.size() == 2) continue;
-    if (post.helper) {
-      post.helper->give(job);
-    } else {
-      post.helper.emplace(job, true);
-      post.helper_until = now() + kHelperLife;
-    }
+    post.in_flight.insert(post.claimed.begin(), post.claimed.end());
+    post.claimed.clear();
+    post.errands.committed(id);
   }
 }
 
 void Courier::aborted() {
   floor_ = {};
-  for (auto& [id, post] : posts_) post.claimed.clear();
+  for (auto& [id, post] : posts_) {
+    post.claimed.clear();
+    post.errands.aborted();
+  }
   look_again();
 }
 

@@ -1,10 +1,10 @@
 // A queue while the worker runs. Each turn of work() is one short transaction that holds the queue's lock.
 #pragma once
 
-#include <set>
+#include <unordered_set>
 
+#include "broker/errands.hpp"
 #include "broker/fan_out.hpp"
-#include "pg/helper.hpp"
 #include "sync/destination.hpp"
 
 namespace syncline {
@@ -20,7 +20,7 @@ class Courier {
   const Queue& queue() const { return all_->queues.at(queue_id_); }
   // A session may have changed its deliveries.
   void look_again();
-  void note_arrivals() { has_arrivals_ = true; }
+  void note_arrivals() { ++arrivals_; }
   void note_recovery() { has_recovered_ = true; }
   void receive(Call call) { answered_.push_back(std::move(call)); }
 
@@ -42,14 +42,9 @@ class Courier {
   // One routing's work.
   struct Post {
     std::array<LineHint, 3> lines;
-    std::set<int64_t> in_flight;
-    std::vector<std::pair<int64_t, int>> claimed;  // in this transaction, with the attempt's number
-    std::optional<pg::Helper> helper;              // runs its handler
-    Time helper_until;
-    std::vector<int64_t> handed;  // to it, in order
-    Time handed_at;
-    size_t batch = 1;  // what is handed over cannot be cancelled or paused, so only quick handlers get many
-    std::map<int64_t, std::optional<Error>> handled;  // not yet settled; with no error, done or not tried
+    std::unordered_set<int64_t> in_flight;
+    std::vector<int64_t> claimed;  // in this transaction
+    Errands errands;
 
     LineHint& operator[](Line line) { return lines.at(static_cast<size_t>(line)); }
     const LineHint& operator[](Line line) const { return lines.at(static_cast<size_t>(line)); }
@@ -60,8 +55,12 @@ class Courier {
   void claim(Lanes& lanes, const Routing& routing, Line line);
   void take_turn(Lanes& lanes, Messages& messages, const Routing& routing, Delivery delivery);
   void probe(Lanes& lanes, const Routing& routing, Destination& destination);
+  size_t budget(const Routing& routing, Line line);
+  bool send(Lanes& lanes, const Routing& routing, Delivery& delivery, const Message& message,
+            std::string body);
   bool prepare(Lanes& lanes, Messages& messages, const Routing& routing, Delivery& delivery);
-  void hear_handlers(Post& post);
+  void settle_errand(Lanes& lanes, const Routing& routing, Delivery delivery, const Handled& handled);
+  void route_arrivals(Lanes& lanes);
   void settle(Lanes& lanes);
 
   int queue_id_;
@@ -71,7 +70,8 @@ class Courier {
   std::vector<Call> answered_;
   ArrivalFloor floor_;
   bool opened_ = false;
-  bool has_arrivals_ = true;
+  int64_t arrivals_ = 1;        // how often there has been word of them since all were routed
+  int64_t unflushed_from_ = 0;  // messages below this id, and their deliveries, are on disk
   bool has_recovered_ = false;
   size_t first_post_ = 0;
   Time prune_at_;
@@ -82,7 +82,7 @@ class Courier {
 void settle_call(const UserCode& code, Lanes& lanes, const Routing& routing, Delivery& delivery,
                  const Call& call);
 void settle_failure(Lanes& lanes, const Routing& routing, Delivery& delivery, const Error& error);
-// Why it failed, with the start of the answer.
-std::string failure_of(const Call& call);
+// Why it failed, with the start of the answer; null if it did not.
+Text failure_of(const Call& call);
 
 }  // namespace syncline

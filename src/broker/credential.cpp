@@ -11,8 +11,6 @@ namespace {
 
 constexpr Duration kSignatureLife = 5min;
 
-bool is_signing_key(const std::string& stored) { return stored.starts_with("whsec_"); }
-
 bool is_signed_with(const std::string& key, const Proof& proof) {
   if (!proof.signature || !proof.id || !proof.signed_at) return false;
   const std::string expected = "v1," + webhook_signature(key, *proof.id, *proof.signed_at, proof.signed_body);

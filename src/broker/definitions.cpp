@@ -47,9 +47,14 @@ std::shared_ptr<const Definitions> Definitions::current() {
   return cache.get(0, load);
 }
 
-const Operation& Definitions::operation(const std::string& name) const {
+const Operation* Definitions::find_operation(const std::string& name) const {
   for (const auto& [id, operation] : operations)
-    if (operation.name == name) return operation;
+    if (operation.name == name) return &operation;
+  return nullptr;
+}
+
+const Operation& Definitions::operation(const std::string& name) const {
+  if (const Operation* found = find_operation(name)) return *found;
   Names known;
   for (const auto& [id, operation] : operations) known.push_back(operation.name);
   throw Error(sqlstate::kUndefinedObject, "operation " + quote(name) + " does not exist",

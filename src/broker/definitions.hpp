@@ -43,6 +43,8 @@ struct Operation {
 struct Transform {
   Text function;
   Text xslt;
+
+  bool is_none() const { return !function && !xslt; }
 };
 
 struct Routing {
@@ -61,7 +63,9 @@ struct Routing {
   std::string method;
   Text path, content_type;
   Author author;
+  mutable Time slow_until;  // see QuickCode
 
+  const Transform& transform_for(bool is_reply) const { return is_reply ? reply_transform : transform; }
   bool keeps_bodies() const { return log_level == "bodies"; }
   bool keeps_calls() const { return log_level != "none"; }
 };
@@ -72,6 +76,7 @@ struct Definitions {
 
   // Throws if there is none.
   const Operation& operation(const std::string& name) const;
+  const Operation* find_operation(const std::string& name) const;
 
   std::map<int, Queue> queues;
   std::map<int, Operation> operations;

@@ -5,7 +5,7 @@
 namespace syncline {
 namespace {
 
-constexpr size_t kSlice = 512;
+constexpr Duration kFullSearchDelay = 5s;
 
 bool goes_by(const Routing& routing, const Operation& operation, const Message& message) {
   if (routing.operation_id != operation.id) return false;
@@ -24,7 +24,11 @@ void route(const UserCode& code, Lanes& lanes, const Routing& routing, const Mes
   try {
     // An inbound routing's filter has seen the message as it came, and a reply that we owe is not for
     // filtering.
-    if (!routing.sender_id && !message.is_our_reply() && !code.passes(routing, message)) return;
+    const std::optional<bool> passes = routing.sender_id || message.is_our_reply() ? true
+                                       : pg::is_background() ? QuickCode(code.all).passes(routing, message)
+                                                             : code.passes(routing, message);
+    if (passes == false) return;
+    delivery.unfiltered = !passes;
   } catch (const Error& error) {
     if (error.code == sqlstate::kCancelled && !pg::is_background()) throw;
     delivery.unfiltered = true;
@@ -41,13 +45,14 @@ void route(const UserCode& code, Lanes& lanes, const Routing& routing, const Mes
 
 }  // namespace
 
-int64_t fan_out(const UserCode& code, const Queue& queue, Lanes& lanes, int64_t from) {
+Routed fan_out(const UserCode& code, const Queue& queue, Lanes& lanes, int64_t from, size_t most) {
   const Time started = now();
   pg::Table arrivals("arrival");
   Messages messages;
-  int64_t last = 0;
-  for (pg::Stored& arrival : arrivals.find("arrival_pkey", {queue.id, from}, kSlice, pg::Table::Last::from)) {
-    const Message message = messages.get(last = arrival.row[1].get<int64_t>());
+  Routed routed;
+  for (pg::Stored& arrival : arrivals.find("arrival_pkey", {queue.id, from}, most, pg::Table::Last::from)) {
+    const Message message = messages.get(routed.last = arrival.row[1].get<int64_t>());
+    if (routed.first == 0) routed.first = routed.last;
     const Operation& operation = code.all->operations.at(message.operation_id);
     for (const auto& [id, routing] : code.all->routings)
       if (goes_by(routing, operation, message))
@@ -55,15 +60,18 @@ int64_t fan_out(const UserCode& code, const Queue& queue, Lanes& lanes, int64_t 
     arrivals.remove(arrival);
     if (now() > started + 10ms) break;
   }
-  return last;
+  return routed;
 }
 
 int64_t ArrivalFloor::begin() {
   is_settled_ = candidate_ > floor_ && pg::oldest_running_transaction() >= settled_by_;
-  return floor_;
+  const bool is_full = floor_ == 0 || now() >= full_search_at_;
+  full_search_at_ = is_full ? kNever : std::min(full_search_at_, now() + kFullSearchDelay);
+  return is_full ? 0 : floor_;
 }
 
 void ArrivalFloor::end(int64_t last_taken) {
+  if (last_taken != 0 && last_taken < floor_) *this = {};
   highest_ = std::max(highest_, last_taken);
   if (is_settled_) floor_ = last_taken == 0 ? candidate_ : std::min(candidate_, last_taken + 1);
   if (candidate_ > floor_) return;

@@ -7,8 +7,7 @@ namespace {
 using Last = pg::Table::Last;
 
 Delivery from_row(pg::Stored stored) {
-  Delivery delivery;
-  delivery.columns([&](auto&... columns) { pg::unpack(stored.row, columns...); });
+  auto delivery = pg::from_row<Delivery>(stored.row);
   delivery.stored = std::move(stored);
   return delivery;
 }
@@ -22,8 +21,13 @@ int64_t& likely_end(const Delivery& delivery) {
 
 }  // namespace
 
-std::optional<Delivery> Lanes::load(const char* index, const pg::Row& values, Last last) {
-  std::vector<pg::Stored> found = deliveries_.find(index, values, 1, last);
+std::optional<Delivery> Lanes::get(const char* index, const pg::Row& key) {
+  std::optional<pg::Stored> stored = deliveries_.get(index, key);
+  return stored ? std::optional(from_row(std::move(*stored))) : std::nullopt;
+}
+
+std::optional<Delivery> Lanes::neighbour(const pg::Row& place, Last side) {
+  std::vector<pg::Stored> found = deliveries_.find("delivery_lane", place, 1, side);
   return found.empty() ? std::nullopt : std::optional(from_row(std::move(found[0])));
 }
 
@@ -33,17 +37,17 @@ std::optional<Delivery> Lanes::last_in_lane(const Delivery& delivery) {
     tail =
         deliveries_.find("delivery_lane", {delivery.routing_id, delivery.partition_key, end}, 2, Last::from);
   if (tail.size() == 1) return from_row(std::move(tail[0]));
-  return load("delivery_lane", {delivery.routing_id, delivery.partition_key, INT64_MAX}, Last::before);
+  return neighbour({delivery.routing_id, delivery.partition_key, INT64_MAX}, Last::before);
 }
 
 std::optional<Delivery> Lanes::next_in_lane(const Delivery& delivery) {
   const pg::Row place{delivery.routing_id, delivery.partition_key, delivery.position.value_or(0) + 1};
-  std::optional<Delivery> next = load("delivery_lane", place);
-  return next ? std::move(next) : load("delivery_lane", place, Last::after);
+  std::optional<Delivery> next = get("delivery_lane", place);
+  return next ? std::move(next) : neighbour(place, Last::after);
 }
 
 std::optional<Delivery> Lanes::find(int64_t message_id, int routing_id) {
-  return load("delivery_pkey", {message_id, routing_id});
+  return get("delivery_pkey", {message_id, routing_id});
 }
 
 std::vector<Turn> Lanes::turns(int routing_id, Line line, Time from, size_t limit, Last way) {
@@ -69,9 +73,9 @@ void Lanes::give_turn(Delivery& delivery, Time due) {
 
 void Lanes::end_turn(Delivery& delivery) {
   if (!delivery.due_at) return;
-  for (pg::Stored& turn : turns_.find(
-           "turn_pkey", {delivery.routing_id, delivery.line(), delivery.due_at, delivery.message_id}, 1))
-    turns_.remove(turn);
+  if (std::optional<pg::Stored> turn = turns_.get(
+          "turn_pkey", {delivery.routing_id, delivery.line(), delivery.due_at, delivery.message_id}))
+    turns_.remove(*turn);
   delivery.due_at.reset();
 }
 
@@ -134,6 +138,12 @@ void Lanes::finish(Delivery& delivery, Status status) {
   next->first = true;
   if (next->status == Status::fresh) give_turn(*next, now());
   save(*next);
+}
+
+void Lanes::leave_out(Delivery& delivery) {
+  const bool has_failed = std::exchange(delivery.error, "its filter left it out").has_value();
+  finish(delivery, Status::cancelled);
+  if (!has_failed) deliveries_.remove(delivery.stored);
 }
 
 }  // namespace syncline

@@ -22,7 +22,7 @@ struct Delivery {
   bool bulk = false;
   bool first = false;  // nothing unfinished is ahead of it
   bool stuck = false;  // needs a person; indexed in place of the status, so that other updates touch no index
-  bool unfiltered = false;  // its filter failed, and is run again before it is sent
+  bool unfiltered = false;  // its filter failed or is slow, and is run just before it is sent
   int attempts = 0;
   std::optional<int64_t> position;  // null: in no lane
   std::optional<Time> due_at;       // of its turn, if it has one
@@ -39,6 +39,12 @@ struct Delivery {
                  updated_at, partition_key, last_status, error, edited, sent, response);
   }
 
+  // With the edited body, if it has one.
+  Message message(Messages& messages) const {
+    Message message = messages.get(message_id);
+    if (edited) message.body = *edited;
+    return message;
+  }
   Line line() const { return status == Status::hold ? Line::future : bulk ? Line::bulk : Line::live; }
 };
 
@@ -71,10 +77,12 @@ class Lanes {
   // Done or cancelled: the next in its lane has its turn.
   void finish(Delivery& delivery, Status status);
   void save(Delivery& delivery);
+  // Its filter says no. It leaves a trace only if it has failed before.
+  void leave_out(Delivery& delivery);
 
  private:
-  std::optional<Delivery> load(const char* index, const pg::Row& values,
-                               pg::Table::Last last = pg::Table::Last::equal);
+  std::optional<Delivery> get(const char* index, const pg::Row& key);
+  std::optional<Delivery> neighbour(const pg::Row& place, pg::Table::Last side);
   std::optional<Delivery> last_in_lane(const Delivery& delivery);
   std::optional<Delivery> next_in_lane(const Delivery& delivery);
   void give_turn(Delivery& delivery, Time due);
@@ -82,8 +90,8 @@ class Lanes {
 
   bool ordered_;
   Listener listener_;
-  pg::Table deliveries_{"delivery"};
-  pg::Table turns_{"turn"};
+  pg::Table deliveries_{"delivery", {"delivery_pkey", "delivery_lane"}};
+  pg::Table turns_{"turn", {"turn_pkey"}};
 };
 
 }  // namespace syncline

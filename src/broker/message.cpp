@@ -12,11 +12,8 @@ std::string Message::wire_id(int routing_id) const {
 }
 
 std::optional<Message> Messages::load(const char* index, const pg::Row& values) {
-  std::vector<pg::Stored> found = table_.find(index, values, 1);
-  if (found.empty()) return std::nullopt;
-  Message message;
-  message.columns([&](auto&... columns) { pg::unpack(found[0].row, columns...); });
-  return message;
+  const std::optional<pg::Stored> stored = table_.get(index, values);
+  return stored ? std::optional(pg::from_row<Message>(stored->row)) : std::nullopt;
 }
 
 std::optional<Message> Messages::find(int64_t id) { return load("message_pkey", {id}); }

@@ -48,7 +48,7 @@ class Messages {
  private:
   std::optional<Message> load(const char* index, const pg::Row& values);
 
-  pg::Table table_{"message"};
+  pg::Table table_{"message", {"message_pkey"}};
 };
 
 // The call that delivers it by this routing. `body` is as transformed.

@@ -16,7 +16,7 @@ pg::Value catch_up(const pg::Row& arguments) {
     for (int64_t from = 0; from != 1; pg::check_for_interrupts())
       pg::with_scratch_memory([&] {
         Lanes lanes(queue);
-        from = fan_out(code, queue, lanes, from) + 1;
+        from = fan_out(code, queue, lanes, from).last + 1;
       });
   });
   return {};

@@ -72,10 +72,8 @@ std::string key_of(TupleTableSlot* row, const std::vector<int>& columns, bool& f
 void publish_change(const TriggerData& event, const Publication& publication) {
   Messages messages;
   const auto all = Definitions::current();
-  const auto operation = std::find_if(all->operations.begin(), all->operations.end(), [&](const auto& entry) {
-    return entry.second.name == publication.operation;
-  });
-  if (operation == all->operations.end()) return;
+  const Operation* operation = all->find_operation(publication.operation);
+  if (operation == nullptr) return;
   bool flawed = false;
   // A partition is truncated under its own name.
   const std::string table = TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)
@@ -87,7 +85,7 @@ void publish_change(const TriggerData& event, const Publication& publication) {
                     .body = "{\"table\":" + dump(table) + ",\"action\":\"" + action + "\",\"old\":" + before +
                             ",\"new\":" + after + "}",
                     .flawed = flawed};
-    messages.publish(message, operation->second);
+    messages.publish(message, *operation);
   };
   if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) return publish("truncate", "", "null", "null");
   const std::string key = key_of(event.tg_trigslot, publication.key, flawed);
@@ -106,11 +104,13 @@ void publish_change(const TriggerData& event, const Publication& publication) {
 }
 
 void publish_row(const TriggerData& event) {
-  static auto& setups = *new pg::RelationCache<std::vector<Publication>>("published_table");
-  // A copy, since a cast to JSON can run anything, this trigger included.
-  const std::vector<Publication> publications =
-      setups.get(RelationGetRelid(event.tg_relation), [&] { return publications_of(event.tg_relation); });
-  for (const Publication& publication : publications) publish_change(event, publication);
+  using Publications = std::shared_ptr<const std::vector<Publication>>;
+  static auto& setups = *new pg::RelationCache<Publications>("published_table");
+  // Held, since a cast to JSON can run anything, this trigger included.
+  const Publications publications = setups.get(RelationGetRelid(event.tg_relation), [&] {
+    return std::make_shared<const std::vector<Publication>>(publications_of(event.tg_relation));
+  });
+  for (const Publication& publication : *publications) publish_change(event, publication);
 }
 
 }  // namespace

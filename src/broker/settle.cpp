@@ -12,7 +12,8 @@ void retry_later(Lanes& lanes, const Routing& routing, Delivery& delivery) {
 
 }  // namespace
 
-std::string failure_of(const Call& call) {
+Text failure_of(const Call& call) {
+  if (call.outcome == Outcome::ok) return std::nullopt;
   const Text words = call.kept(std::string(trim(call.response.body)));
   return call.failure() + (words ? ": " + shorten(*words, 500) : "");
 }
@@ -25,9 +26,9 @@ void settle_failure(Lanes& lanes, const Routing& routing, Delivery& delivery, co
 void settle_call(const UserCode& code, Lanes& lanes, const Routing& routing, Delivery& delivery,
                  const Call& call) {
   const bool is_done = call.outcome == Outcome::ok;
-  delivery.last_status = call.response.status == 0 ? std::nullopt : std::optional(call.response.status);
+  delivery.last_status = call.response.status_if_any();
   delivery.response = routing.keeps_bodies() || !is_done ? call.kept(call.response.body) : Text();
-  delivery.error = is_done ? Text() : failure_of(call);
+  delivery.error = failure_of(call);
   if (call.outcome == Outcome::invalid) return lanes.stop(delivery, Status::error);
   if (call.outcome == Outcome::retry) return retry_later(lanes, routing, delivery);
   // A refused token, a wrong URL and throttling are the destination's matter, and use up no attempt.

@@ -86,9 +86,7 @@ void Switchboard::log(Caller& caller) {
   const Call& call = caller.call;
   const auto all = Definitions::current();
   const auto routing = all->routings.find(question.routing_id);
-  const Text failure = call.outcome == Outcome::ok ? Text() : failure_of(call);
-  const std::optional<int> status =
-      call.response.status == 0 ? std::nullopt : std::optional(call.response.status);
+  const Text failure = failure_of(call);
   const bool is_known = routing != all->routings.end();
   if (pg::Table history("call"); !is_known || routing->second.keeps_calls())
     save_history(history, question.destination_id, call);
@@ -98,7 +96,7 @@ void Switchboard::log(Caller& caller) {
                       .routing_id = question.routing_id,
                       .status = failure ? Status::error : Status::done,
                       .attempts = 1,
-                      .last_status = status,
+                      .last_status = call.response.status_if_any(),
                       .error = failure};
     if (routing->second.keeps_bodies()) {
       caller.message.body = question.body;
@@ -132,9 +130,8 @@ void Switchboard::committed() {
     if (caller.stage == Caller::Stage::staged) caller.stage = Caller::Stage::in_flight;
     if (caller.stage != Caller::Stage::logged) continue;
     const Call call = std::exchange(caller.call, {});
-    caller.channel->send(
-        {{std::to_string(call.response.status), call.outcome == Outcome::ok ? Text() : failure_of(call),
-          call.response.body, call.response.header("content-type")}});
+    caller.channel->send({{std::to_string(call.response.status), failure_of(call), call.response.body,
+                           call.response.header("content-type")}});
     caller.stage = Caller::Stage::over;
   }
 }

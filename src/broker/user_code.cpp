@@ -5,8 +5,10 @@
 namespace syncline {
 namespace {
 
-// Filters and transforms run in the worker itself, where all other work waits for them.
-constexpr Duration kLongestInWorker = 2s;
+constexpr Duration kQuick = 25ms;
+constexpr unsigned long kQuickSteps = 300'000;
+constexpr size_t kLargestQuickBody = size_t{1} << 20U;
+constexpr Duration kSlowFor = 1min;
 
 // `function` is a signature, such as public.store(jsonb).
 std::string call_text(const std::string& function) {
@@ -64,22 +66,53 @@ void UserCode::validate(const Operation& operation, const Message& message) cons
 }
 
 bool UserCode::passes(const Routing& routing, const Message& message) const {
-  return !routing.filter || call(*routing.filter, routing.author, kLongestInWorker, false, message) == "true";
+  return !routing.filter || call(*routing.filter, routing.author, is_hurried_ ? kQuick : routing.timeout,
+                                 false, message) == "true";
 }
 
 std::string UserCode::transform(const Routing& routing, const Transform& transform,
                                 const Message& message) const {
-  if (!transform.function && !transform.xslt) return message.body;
+  if (transform.is_none()) return message.body;
+  const Stylesheet* sheet =
+      transform.xslt ? &all->stylesheets.try_emplace(*transform.xslt, *transform.xslt).first->second
+                     : nullptr;
   const Text result =
-      transform.xslt
-          ? all->stylesheets.try_emplace(*transform.xslt, *transform.xslt).first->second.apply(message.body)
-          : call(transform.function.value_or(""), routing.author, kLongestInWorker, false, message);
+      sheet != nullptr ? (is_hurried_ ? sheet->apply(message.body, kQuickSteps) : sheet->apply(message.body))
+                       : call(transform.function.value_or(""), routing.author,
+                              is_hurried_ ? kQuick : routing.timeout, false, message);
   if (!result)
     throw Error(sqlstate::kNullNotAllowed, "the transform returned null",
                 "Leave messages out with a filter.");
   check_body_size(result->size());
   if (transform.xslt) pg::subtransaction([&] { pg::require_storable(*result); });
   return *result;
+}
+
+std::string UserCode::outgoing(const Routing& routing, const Message& message) const {
+  return transform(routing, routing.transform_for(message.is_our_reply()), message);
+}
+
+template <class Body>
+auto QuickCode::if_quick(const Routing& routing, const Message& message, Body body) const
+    -> std::optional<decltype(body())> {
+  if (is_slow(routing) || message.body.size() > kLargestQuickBody) return std::nullopt;
+  try {
+    return body();
+  } catch (const Error& error) {
+    if (error.code != sqlstate::kCancelled && error.code != sqlstate::kLimitExceeded) throw;
+    routing.slow_until = now() + kSlowFor;
+    return std::nullopt;
+  }
+}
+
+std::optional<bool> QuickCode::passes(const Routing& routing, const Message& message) const {
+  if (!routing.filter) return true;
+  return if_quick(routing, message, [&] { return UserCode::passes(routing, message); });
+}
+
+Text QuickCode::outgoing(const Routing& routing, const Message& message) const {
+  if (routing.transform_for(message.is_our_reply()).is_none()) return message.body;
+  return if_quick(routing, message, [&] { return UserCode::outgoing(routing, message); });
 }
 
 Text UserCode::handle(const Routing& routing, const Message& message) const {

@@ -55,7 +55,8 @@ std::vector<Target> load_targets(Cache& cache, Relation audited) {
   std::vector<Target> targets;
   pg::Table audits("audited");
   for (const Oid table : pg::with_ancestors(RelationGetRelid(audited))) {
-    const auto id = audits.peek("audited_pkey", {table}, 1).as<std::optional<Oid>>();
+    const std::optional<pg::Stored> audit = audits.get("audited_pkey", {table});
+    const auto id = audit ? std::optional(audit->row[1].as<Oid>()) : std::nullopt;
     Relation target = id ? call([&] { return try_table_open(*id, RowExclusiveLock); }) : nullptr;
     if (target == nullptr) continue;
     cache.depend_on(RelationGetRelid(target));

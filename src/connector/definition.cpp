@@ -3,6 +3,8 @@
 
 #include <charconv>
 
+#include "connector/template.hpp"
+
 namespace syncline {
 namespace {
 
@@ -26,7 +28,7 @@ std::optional<double> number_in(const Response& response, const std::string& hea
 }  // namespace
 
 bool Definition::removes_by_id() const {
-  return remove && (remove->path + dump(remove->body)).find("{id") != std::string::npos;
+  return remove && (mentions(remove->path, "id") || mentions(remove->body, "id"));
 }
 
 RateHint Definition::rate_hint(const Response& response) const {

@@ -23,11 +23,6 @@ Json json_template(Document& document, const std::string& name, const Names& var
   return document.any(name);
 }
 
-bool mentions(const std::string& pattern, const std::string& variable) {
-  return pattern.find("{" + variable + "}") != std::string::npos ||
-         pattern.find("{" + variable + "|") != std::string::npos;
-}
-
 std::string required_pointer(Document& document, const std::string& name) {
   document.required_text(name);
   return document.pointer(name);
@@ -161,14 +156,14 @@ class Reader {
   // A write that names no record would go to the whole collection.
   void check_addressing() const {
     const Definition& d = definition_;
-    const auto names_one = [](const std::string& text) {
-      return mentions(text, "key") || mentions(text, "id");
+    const auto names_one = [](const std::string& path, const Json& body) {
+      return mentions(Json::array({path, body}), "key") || mentions(Json::array({path, body}), "id");
     };
-    if (d.upsert && d.key_field.empty() && !d.verbatim && !names_one(d.upsert->path + dump(d.body)))
+    if (d.upsert && d.key_field.empty() && !d.verbatim && !names_one(d.upsert->path, d.body))
       throw invalid("definition.calls.upsert does not carry the key",
                     "Give record.key, or put {key} in its path or in record.body.");
     if (d.remove && !(d.verbatim && d.remove->method != "DELETE") &&
-        !names_one(d.remove->path + dump(d.remove->body)))
+        !names_one(d.remove->path, d.remove->body))
       throw invalid("definition.calls.delete does not name a record",
                     "Put {key} or {id} in its path or body.");
   }

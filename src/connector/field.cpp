@@ -130,10 +130,7 @@ std::string plain_separators(std::string_view typed) {
 }
 
 // A value must still be readable one level down, in its record.
-std::optional<Json> parse_member(const std::string& text) {
-  std::optional<Json> wrapped = try_parse_json("[" + text + "]");
-  return wrapped && wrapped->size() == 1 ? std::optional(std::move(wrapped->at(0))) : std::nullopt;
-}
+std::optional<Json> parse_member(const std::string& text) { return try_parse_json(text, kMaxJsonDepth - 1); }
 
 }  // namespace
 

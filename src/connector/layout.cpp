@@ -43,8 +43,8 @@ FileOptions::FileOptions(Document& options) {
   file_name =
       options.text("file_name", std::string("{sync}_{run}.") + (format == Format::fixed ? "txt" : kind));
   check_template(options, "file_name", file_name, {"sync", "run", "run6", "date", "time"});
-  if (file_name.find("{run") == std::string::npos &&
-      (file_name.find("{date}") == std::string::npos || file_name.find("{time}") == std::string::npos))
+  if (!mentions(file_name, "run") && !mentions(file_name, "run6") &&
+      !(mentions(file_name, "date") && mentions(file_name, "time")))
     options.refuse("file_name", "different for each run, so have {run}, or {date} and {time}, in it");
   trailer = options.text("trailer", "");
   check_template(options, "trailer", trailer, {"sync", "run", "run6", "date", "time", "count", "count9"});

@@ -22,6 +22,15 @@ Names variable_parts(std::string_view variable) {
   return parts;
 }
 
+bool mentions(const Json& pattern, std::string_view name) {
+  bool found = false;
+  fill(pattern, [&](std::string_view variable) {
+    found = found || variable_parts(variable)[0] == name;
+    return std::string();
+  });
+  return found;
+}
+
 void check_template(const Document& document, const std::string& name, const Json& pattern,
                     const Names& allowed) {
   fill(pattern, [&](std::string_view variable) {

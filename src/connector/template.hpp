@@ -16,6 +16,8 @@ Json fill(const Json& pattern, const Variables& value_of);
 void check_template(const Document& document, const std::string& name, const Json& pattern,
                     const Names& allowed);
 
+bool mentions(const Json& pattern, std::string_view name);
+
 // Splits {key|lower} into its name and filters.
 Names variable_parts(std::string_view variable);
 

@@ -8,7 +8,7 @@
 namespace syncline {
 namespace {
 
-constexpr size_t kBatch = 2048;
+constexpr size_t kKeysPerScan = 2048;
 
 class RunCutter final : public Cutter {
  public:
@@ -19,7 +19,7 @@ class RunCutter final : public Cutter {
 
   void mark(const std::string& key, const Mark& mark) override {
     marked_.emplace(key, mark);
-    if (marked_.size() >= kBatch) read_marked();
+    if (marked_.size() >= batch()) read_marked();
   }
 
   // So that nothing piles up in memory.
@@ -32,22 +32,21 @@ class RunCutter final : public Cutter {
     step([&] {
       Store store = sync_.store();
       std::vector<Record> records;
-      for (const auto& [key, mark] : std::exchange(marked_, {})) {
-        records.push_back(store.find_or_new(key));
-        records.back().mark(mark);
-        records.back().spooled.reset();
-      }
+      for (const auto& [key, mark] : std::exchange(marked_, {}))
+        records.push_back(Sync::marked(store, key, mark));
       evaluate_all(sync_, store, records, 0);
     });
   }
 
   void read_stage(Stage stage) {
     for (const Lane lane : {Lane::live, Lane::bulk}) {
-      std::optional<Place> head;
+      std::optional<Place>& head =
+          (stage == Stage::unread ? sync_.hints.unread_head : sync_.hints.ready_head)[lane];
+      head.reset();
       for (bool more = true; more;)
         step([&] {
           Store store = sync_.store();
-          std::vector<Record> records = store.in_stage(stage, lane, kBatch, head);
+          std::vector<Record> records = store.in_stage(stage, lane, batch(), head);
           more = !records.empty();
           evaluate_all(sync_, store, records, 0);
         });
@@ -55,6 +54,10 @@ class RunCutter final : public Cutter {
   }
 
  private:
+  // Slices are paced by time, so wide rows come fewer at a time. Where each would cost a scan, they cannot
+  // be.
+  size_t batch() const { return sync_.binding->source.probes() ? sync_.build_slice.size : kKeysPerScan; }
+
   Sync& sync_;
   std::map<std::string, Mark> marked_;
 };
@@ -75,9 +78,12 @@ void catch_up(Sync& sync, RunCutter& cutter) {
   const Mark mark{now(), Lane::bulk, "an export"};
   check_clock(sync);
   if (sync.binding->source.graph().clock == ClockUse::time ||
-      pg::sql_value<bool>("SELECT syncline._needs_scans($1::int)", {sync.id}))
-    request_scan(sync, mark);
-  follow_log(sync, mark);
+      pg::sql_value<bool>("SELECT syncline._needs_scans($1::int)", {sync.id})) {
+    request_scan(sync, mark);  // which finds what the triggers have seen too
+    pg::sql("DELETE FROM syncline.backlog WHERE sync_id = $1 AND watch_id > 0", {sync.id});
+  } else {
+    follow_log(sync, mark);
+  }
   if (sync.binding->config.only_keys)  // it may have been narrowed since
     pg::statement(
         "SELECT key FROM syncline.export_row WHERE sync_id = $1 AND run = syncline._open_run($1::int)")

@@ -1,5 +1,7 @@
 #include "pg/sql.hpp"
 
+#include <ranges>
+
 #include "pg/datum.hpp"
 #include "pg/transaction.hpp"
 
@@ -21,36 +23,61 @@ void check(int status) {
     throw Error(sqlstate::kInternal, std::string("SPI failed: ") + SPI_result_code_string(status));
 }
 
-Rows result_rows() {
+template <class Take>
+void each_result(Take take) {
   const SPITupleTable* table = SPI_tuptable;
-  if (table == nullptr) return {};
-  TupleDesc shape = table->tupdesc;
-  std::vector<Datum> datums(shape->natts);
-  const auto nulls = std::make_unique<bool[]>(shape->natts);
-  Rows rows(table->numvals);
-  for (size_t r = 0; r < rows.size(); ++r) {
-    heap_deform_tuple(table->vals[r], shape, datums.data(), nulls.get());
-    rows[r].reserve(shape->natts);
-    for (int c = 0; c < shape->natts; ++c)
-      rows[r].push_back(to_value(datums[c], nulls[c], TupleDescAttr(shape, c)->atttypid));
+  if (table == nullptr) return;
+  std::vector<Datum> datums(table->tupdesc->natts);
+  const auto nulls = std::make_unique<bool[]>(datums.size());
+  for (HeapTuple tuple : std::span(table->vals, table->numvals)) {
+    heap_deform_tuple(tuple, table->tupdesc, datums.data(), nulls.get());
+    take(table->tupdesc, datums.data(), nulls.get());
   }
+}
+
+Rows result_rows() {
+  Rows rows;
+  each_result([&](TupleDesc shape, const Datum* datums, const bool* nulls) {
+    rows.emplace_back().reserve(shape->natts);
+    for (int c = 0; c < shape->natts; ++c)
+      rows.back().push_back(to_value(datums[c], nulls[c], TupleDescAttr(shape, c)->atttypid));
+  });
   return rows;
 }
 
-void each_text_row(const std::function<void(TextRow)>& consume) {
-  const SPITupleTable* table = SPI_tuptable;
-  const int width = table->tupdesc->natts;
-  for (int c = 0; c < width; ++c)
-    if (TupleDescAttr(table->tupdesc, c)->atttypid != TEXTOID)
+// Takes rows of text as the executor makes them, with no copy.
+struct TextReceiver {
+  explicit TextReceiver(const std::function<void(TextRow)>& consume) : consume(consume) {}
+
+  void take(TupleDesc shape, const Datum* datums, const bool* nulls) {
+    if (row.empty() && std::ranges::any_of(std::views::iota(0, shape->natts), [&](int c) {
+          return TupleDescAttr(shape, c)->atttypid != TEXTOID;
+        }))
       throw Error(sqlstate::kInternal, "a query that must return text does not");
-  std::vector<Datum> datums(width);
-  const auto nulls = std::make_unique<bool[]>(width);
-  std::vector<std::optional<std::string_view>> row(width);
-  for (uint64 r = 0; r < table->numvals; ++r) {
-    heap_deform_tuple(table->vals[r], table->tupdesc, datums.data(), nulls.get());
-    for (int c = 0; c < width; ++c) row[c] = nulls[c] ? std::nullopt : std::optional(view_text(datums[c]));
+    row.resize(shape->natts);
+    for (int c = 0; c < shape->natts; ++c)
+      row[c] = nulls[c] ? std::nullopt : std::optional(view_text(datums[c]));
     consume(row);
   }
+
+  const std::function<void(TextRow)>& consume;
+  std::vector<std::optional<std::string_view>> row;
+};
+
+struct SlotReceiver {
+  DestReceiver hooks;
+  TextReceiver* receiver;
+  MemoryContext scratch;
+};
+
+bool receive_slot(TupleTableSlot* slot, DestReceiver* hooks) {
+  const auto* self = reinterpret_cast<SlotReceiver*>(hooks);
+  slot_getallattrs(slot);
+  MemoryContext outer = MemoryContextSwitchTo(self->scratch);
+  entry([&] { self->receiver->take(slot->tts_tupleDescriptor, slot->tts_values, slot->tts_isnull); });
+  MemoryContextSwitchTo(outer);
+  MemoryContextReset(self->scratch);
+  return true;
 }
 
 }  // namespace
@@ -95,7 +122,7 @@ void Statement::execute(const Parameters& parameters, bool latest, const std::fu
   });
 }
 
-void Statement::fetch_all(const Parameters& parameters, const std::function<void()>& take_batch) {
+void Statement::with_cursor(const Parameters& parameters, const std::function<void(Portal)>& fetch) {
   connected([&] {
     Bound bound = bind(parameters);
     Portal portal = call([&] {
@@ -105,13 +132,7 @@ void Statement::fetch_all(const Parameters& parameters, const std::function<void
       if (pinned != nullptr) PopActiveSnapshot();
       return opened;
     });
-    for (uint64 fetched = kFetchRows; fetched == kFetchRows;) {
-      call([&] { SPI_cursor_fetch(portal, true, kFetchRows); });
-      SPITupleTable* batch = SPI_tuptable;
-      fetched = batch->numvals;
-      with_scratch_memory(take_batch);
-      call([&] { SPI_freetuptable(batch); });
-    }
+    fetch(portal);
     call([&] { SPI_cursor_close(portal); });
   });
 }
@@ -129,17 +150,38 @@ Rows Statement::run_latest(const Parameters& parameters) {
 }
 
 void Statement::stream(const Parameters& parameters, const std::function<void(const Row&)>& consume) {
-  fetch_all(parameters, [&] {
-    for (const Row& row : result_rows()) consume(row);
+  with_cursor(parameters, [&](Portal portal) {
+    for (uint64 fetched = kFetchRows; fetched == kFetchRows;) {
+      call([&] { SPI_cursor_fetch(portal, true, kFetchRows); });
+      SPITupleTable* batch = SPI_tuptable;
+      fetched = batch->numvals;
+      with_scratch_memory([&] {
+        for (const Row& row : result_rows()) consume(row);
+      });
+      call([&] { SPI_freetuptable(batch); });
+    }
   });
 }
 
 void Statement::run_text(const Parameters& parameters, const std::function<void(TextRow)>& consume) {
-  execute(parameters, false, [&] { each_text_row(consume); });
+  execute(parameters, false, [&] {
+    TextReceiver receiver(consume);
+    each_result([&](TupleDesc shape, const Datum* datums, const bool* nulls) {
+      receiver.take(shape, datums, nulls);
+    });
+  });
 }
 
 void Statement::stream_text(const Parameters& parameters, const std::function<void(TextRow)>& consume) {
-  fetch_all(parameters, [&] { each_text_row(consume); });
+  TextReceiver receiver(consume);
+  with_cursor(parameters, [&](Portal portal) {
+    with_scratch_memory([&] {
+      SlotReceiver slots{*None_Receiver, &receiver, CurrentMemoryContext};
+      slots.hooks.receiveSlot = receive_slot;
+      slots.hooks.mydest = DestTuplestore;  // DestNone would make it a MOVE
+      call([&] { PortalRunFetch(portal, FETCH_FORWARD, FETCH_ALL, &slots.hooks); });
+    });
+  });
 }
 
 Snapshot pinned_snapshot() {

@@ -7,6 +7,7 @@
 
 #include "pg/value.hpp"
 
+struct PortalData;
 struct _SPI_plan;  // NOLINT(bugprone-reserved-identifier)
 
 namespace syncline::pg {
@@ -33,7 +34,7 @@ class Statement {
   struct Bound;
   Bound bind(const Parameters& parameters);
   void execute(const Parameters& parameters, bool latest, const std::function<void()>& take_result);
-  void fetch_all(const Parameters& parameters, const std::function<void()>& take_batch);
+  void with_cursor(const Parameters& parameters, const std::function<void(PortalData*)>& fetch);
 
   std::string text_;
   std::shared_ptr<_SPI_plan> plan_;

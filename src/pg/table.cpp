@@ -1,6 +1,11 @@
 #include "pg/table.hpp"
 
+#include <span>
+
 #include "pg/datum.hpp"
+#include "pg/row_hints.hpp"
+#include "pg/row_writer.hpp"
+#include "pg/transaction.hpp"
 
 namespace syncline::pg {
 namespace {
@@ -28,46 +33,71 @@ constexpr std::array<StrategyNumber, 4> kStrategies{BTEqualStrategyNumber, BTGre
 struct Table::State {
   Relation relation = nullptr;
   TupleDesc shape = nullptr;
-  std::map<const char*, Relation> indexes;
+  std::map<std::string_view, Relation> indexes;
+  std::vector<const char*> hinted;
+  BlockNumber blocks = 0;  // that it is known to have
   int exceptions = std::uncaught_exceptions();
 
-  EState* executor = nullptr;
-  ResultRelInfo* target = nullptr;
-  TupleTableSlot* old_slot = nullptr;
-  TupleTableSlot* new_slot = nullptr;
-
+  std::optional<RowWriter> writer;
   TupleTableSlot* current = nullptr;  // of the scan under way
   std::vector<Datum> datums;
   std::unique_ptr<bool[]> nulls;
 
-  void start_writing() {
-    if (executor != nullptr) return;
-    call([&] {
-      LockRelationOid(RelationGetRelid(relation), RowExclusiveLock);
-      executor = CreateExecutorState();
-      target = makeNode(ResultRelInfo);
-      InitResultRelInfo(target, relation, 0, nullptr, 0);
-      ExecOpenIndices(target, false);
-      old_slot = MakeSingleTupleTableSlot(shape, &TTSOpsHeapTuple);
-      new_slot = MakeSingleTupleTableSlot(shape, &TTSOpsHeapTuple);
+  RowWriter& start_writing() { return writer ? *writer : writer.emplace(relation); }
+
+  Relation open_index(const char* name) {
+    if (const auto found = indexes.find(name); found != indexes.end()) return found->second;
+    const Oid id = own_relation(name);
+    return indexes[name] = call([&] { return index_open(id, AccessShareLock); });
+  }
+
+  static std::span<const int16> columns_of(Relation index) {
+    return {&index->rd_index->indkey.values[0], static_cast<size_t>(index->rd_index->indnkeyatts)};
+  }
+
+  static Snapshot register_snapshot() {
+    return RegisterSnapshot(pinned_snapshot() != nullptr ? pinned_snapshot() : GetLatestSnapshot());
+  }
+
+  void remember(const Stored& stored) {
+    for (const char* name : hinted) {
+      Relation index = open_index(name);
+      RowHint hint(RelationGetRelid(index));
+      for (const int16 column : columns_of(index)) hint.add(stored.row.at(column - 1));
+      hint.set(stored.tuple->t_self);
+    }
+  }
+
+  std::optional<Stored> follow_hint(Relation index, const Row& key) {
+    RowHint hint(RelationGetRelid(index));
+    for (const Value& part : key) hint.add(part);
+    const ItemPointerData* place = hint.place();
+    if (place == nullptr) return std::nullopt;
+    HeapTuple tuple = call([&]() -> HeapTuple {
+      if (ItemPointerGetBlockNumber(place) >= blocks) blocks = RelationGetNumberOfBlocks(relation);
+      if (ItemPointerGetBlockNumber(place) >= blocks) return nullptr;
+      HeapTupleData there{.t_self = *place};
+      Buffer buffer = InvalidBuffer;
+      Snapshot snapshot = register_snapshot();
+      HeapTuple copy =
+          heap_fetch(relation, snapshot, &there, &buffer, false) ? heap_copytuple(&there) : nullptr;
+      if (copy != nullptr) ReleaseBuffer(buffer);
+      UnregisterSnapshot(snapshot);
+      return copy;
     });
-    // Nothing here would fire them, and half-run trigger machinery is worse than a refusal.
-    if (target->ri_TrigDesc != nullptr)
-      throw Error(sqlstate::kNotSupported,
-                  std::string("syncline.") + RelationGetRelationName(relation) + " has a trigger",
-                  "Drop it; syncline's own tables cannot have triggers or be referenced by foreign keys.");
+    if (tuple == nullptr) return std::nullopt;
+    Stored stored = unpacked(tuple);
+    const bool is_it = std::ranges::equal(
+        columns_of(index), key, {}, [&](int16 column) -> const Value& { return stored.row[column - 1]; });
+    return is_it ? std::optional(std::move(stored)) : std::nullopt;
   }
 
   template <class Visit>
   void scan(const char* index_name, const Row& values, Visit visit, Last last = Last::equal) {
-    Relation& index = indexes[index_name];
-    if (index == nullptr) {
-      const Oid id = own_relation(index_name);
-      index = call([&] { return index_open(id, AccessShareLock); });
-    }
+    Relation index = open_index(index_name);
     std::array<ScanKeyData, 5> keys{};
     for (size_t i = 0; i < values.size(); ++i) {
-      const AttrNumber column = index->rd_index->indkey.values[i];
+      const AttrNumber column = columns_of(index)[i];
       const Oid type = TupleDescAttr(shape, column - 1)->atttypid;
       const Datum datum = to_datum(values[i], type);
       const Last bound = i + 1 == values.size() ? last : Last::equal;
@@ -77,7 +107,7 @@ struct Table::State {
     }
     Snapshot snapshot = nullptr;
     SysScanDesc cursor = call([&] {
-      snapshot = RegisterSnapshot(pinned_snapshot() != nullptr ? pinned_snapshot() : GetLatestSnapshot());
+      snapshot = register_snapshot();
       return systable_beginscan_ordered(relation, index, snapshot, static_cast<int>(values.size()),
                                         keys.data());
     });
@@ -100,11 +130,19 @@ struct Table::State {
     return to_value(datum, is_null, TupleDescAttr(shape, i)->atttypid);
   }
 
-  void deform(HeapTuple tuple) { heap_deform_tuple(tuple, shape, datums.data(), nulls.get()); }
-  Value column(int i) const { return to_value(datums.at(i), nulls[i], TupleDescAttr(shape, i)->atttypid); }
+  Stored unpacked(HeapTuple tuple) {
+    heap_deform_tuple(tuple, shape, datums.data(), nulls.get());
+    Stored stored{tuple};
+    stored.row.reserve(shape->natts);
+    for (int i = 0; i < shape->natts; ++i)
+      stored.row.push_back(to_value(datums[i], nulls[i], TupleDescAttr(shape, i)->atttypid));
+    return stored;
+  }
 };
 
-Table::Table(const char* name) : state_(std::make_unique<State>()) {
+Table::Table(const char* name, std::initializer_list<const char*> hinted)
+    : state_(std::make_unique<State>()) {
+  if (is_background()) state_->hinted = hinted;
   const Oid id = own_relation(name);
   state_->relation = call([&] { return table_open(id, AccessShareLock); });
   state_->shape = RelationGetDescr(state_->relation);
@@ -116,39 +154,28 @@ Table::~Table() noexcept(false) {
   State& s = *state_;
   if (std::uncaught_exceptions() > s.exceptions) return;
   for (const auto& entry : s.indexes) call([&] { index_close(entry.second, NoLock); });
-  call([&] {
-    if (s.executor != nullptr) {
-      ExecDropSingleTupleTableSlot(s.old_slot);
-      ExecDropSingleTupleTableSlot(s.new_slot);
-      ExecCloseIndices(s.target);
-      FreeExecutorState(s.executor);
-    }
-    table_close(s.relation, NoLock);
-  });
+  if (s.writer) s.writer->close();
+  call([&] { table_close(s.relation, NoLock); });
 }
 
 std::vector<Stored> Table::find(const char* index, const Row& values, size_t limit, Last last) {
   State& s = *state_;
   std::vector<Stored> found;
   const auto keep = [&](HeapTuple tuple) {
-    Stored& stored = found.emplace_back();
-    stored.tuple = call([&] { return heap_copytuple(tuple); });
-    s.deform(stored.tuple);
-    stored.row.reserve(s.shape->natts);
-    for (int i = 0; i < s.shape->natts; ++i) stored.row.push_back(s.column(i));
+    s.remember(found.emplace_back(s.unpacked(call([&] { return heap_copytuple(tuple); }))));
     return found.size() < limit;
   };
   s.scan(index, values, keep, last);
   return found;
 }
 
-Value Table::peek(const char* index, const Row& values, int column) {
-  Value value;
-  state_->scan(index, values, [&](HeapTuple) {
-    value = state_->current_column(column);
-    return false;
-  });
-  return value;
+std::optional<Stored> Table::get(const char* index, const Row& key) {
+  State& s = *state_;
+  if (std::optional<Stored> stored =
+          s.hinted.empty() ? std::nullopt : s.follow_hint(s.open_index(index), key))
+    return stored;
+  std::vector<Stored> found = find(index, key, 1);
+  return found.empty() ? std::nullopt : std::optional(std::move(found[0]));
 }
 
 void Table::scan_after(const char* index, const Row& values,
@@ -162,38 +189,24 @@ void Table::save(Stored& stored, Row row) {
   State& s = *state_;
   HeapTuple old = stored.tuple;
   if (old != nullptr && row == stored.row) return;
+  RowWriter::Changed changed;
   if (row.size() != s.datums.size()) Value().text();  // raises the error for a table of another version
-  s.start_writing();
-  if (old != nullptr) s.deform(old);
+  RowWriter& writer = s.start_writing();
+  if (old != nullptr) heap_deform_tuple(old, s.shape, writer.values(), writer.nulls());
   for (size_t i = 0; i < row.size(); ++i) {
     if (old != nullptr && row[i] == stored.row[i]) continue;  // spares an unchanged value a new TOAST copy
-    s.nulls[i] = row[i].is_null();
-    s.datums[i] = to_datum(row[i], TupleDescAttr(s.shape, i)->atttypid);
+    changed.set(i);
+    writer.nulls()[i] = row[i].is_null();
+    writer.values()[i] = to_datum(row[i], TupleDescAttr(s.shape, i)->atttypid);
   }
-  stored.tuple = call([&] {
-    HeapTuple tuple = heap_form_tuple(s.shape, s.datums.data(), s.nulls.get());
-    ExecStoreHeapTuple(tuple, s.new_slot, false);
-    if (old == nullptr) {
-      ExecSimpleRelationInsert(s.target, s.executor, s.new_slot);
-    } else {
-      ExecStoreHeapTuple(old, s.old_slot, false);
-      ExecSimpleRelationUpdate(s.target, s.executor, nullptr, s.old_slot, s.new_slot);
-    }
-    tuple->t_self = s.new_slot->tts_tid;
-    ResetPerTupleExprContext(s.executor);
-    CommandCounterIncrement();
-    return tuple;
-  });
+  stored.tuple = writer.write(old, changed);
   stored.row = std::move(row);
+  s.remember(stored);
 }
 
 void Table::remove(Stored& stored) {
   if (stored.tuple == nullptr) return;
-  state_->start_writing();
-  call([&] {
-    simple_heap_delete(state_->relation, &stored.tuple->t_self);
-    CommandCounterIncrement();
-  });
+  state_->start_writing().remove(stored.tuple);
   stored = {};
 }
 

@@ -17,9 +17,18 @@ struct Stored {
   Row row;
 };
 
+// A struct that lists its columns with columns(), filled from a row.
+template <class T>
+T from_row(const Row& row) {
+  T result;
+  result.columns([&](auto&... columns) { unpack(row, columns...); });
+  return result;
+}
+
 class Table {
  public:
-  explicit Table(const char* name);
+  // The worker remembers where it has seen rows under the `hinted` indexes, whose keys must be unique.
+  explicit Table(const char* name, std::initializer_list<const char*> hinted = {});
   // Closes the table, unless an exception is on its way to the rollback that will.
   ~Table() noexcept(false);
   Table(const Table&) = delete;
@@ -30,8 +39,8 @@ class Table {
 
   // The rows whose leading index columns equal `values`, in index order, as committed by now.
   std::vector<Stored> find(const char* index, const Row& values, size_t limit, Last last = Last::equal);
-  // One column of the first such row.
-  Value peek(const char* index, const Row& values, int column);
+  // The row that has this key.
+  std::optional<Stored> get(const char* index, const Row& key);
   // The rows that equal all of `values` but the last and come after that, until `visit` returns false.
   using Columns = std::function<Value(int)>;
   void scan_after(const char* index, const Row& values, const std::function<bool(const Columns&)>& visit);

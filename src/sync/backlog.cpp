@@ -21,6 +21,26 @@ void mark_keys(Sync& sync, Store& store, const std::set<std::string>& keys, cons
   for (const std::string& key : keys) sync.mark(store, key, mark);
 }
 
+std::string cause_of(const Watch* watch) {
+  return "a change to " + (watch != nullptr ? watch->relation_name : "a table");
+}
+
+std::set<std::string> keys_of(const Sync& sync, const Watch& watch, const Texts& values) {
+  const size_t width = watch.captured.size();
+  std::set<std::string> keys;
+  for (size_t at = 0; at < values.size(); at += width) {
+    const bool has_null =
+        std::any_of(&values[at], &values[at] + width, [](const Text& part) { return !part; });
+    if (has_null && !watch.null_matters) continue;
+    if (std::optional<std::string> key = make_key(sync.key_types, &values[at])) keys.insert(std::move(*key));
+  }
+  return keys;
+}
+
+bool fit(const Watch& watch, const Texts& values) {
+  return !watch.captured.empty() && values.size() % watch.captured.size() == 0;
+}
+
 void look_up(Sync& sync, Store& store, const Watch& watch, const Texts& values, const Mark& mark) {
   Source& source = sync.binding->source;
   pg::Statement& query =
@@ -63,18 +83,11 @@ void add_backlog(int sync_id, int watch_id, const std::optional<Texts>& values, 
 }
 
 void follow_watch(Sync& sync, Store& store, const Watch& watch, const Texts& values, Mark mark) {
-  mark.cause = "a change to " + watch.relation_name;
-  const size_t width = watch.captured.size();
-  if (width == 0 || values.size() % width != 0) return request_scan(sync, mark);
+  mark.cause = cause_of(&watch);
+  if (!fit(watch, values)) return request_scan(sync, mark);
   if (watch.method == Method::lookup) return look_up(sync, store, watch, values, mark);
 
-  std::set<std::string> keys;
-  for (size_t at = 0; at < values.size(); at += width) {
-    const bool has_null =
-        std::any_of(&values[at], &values[at] + width, [](const Text& part) { return !part; });
-    if (has_null && !watch.null_matters) continue;
-    if (std::optional<std::string> key = make_key(sync.key_types, &values[at])) keys.insert(std::move(*key));
-  }
+  const std::set<std::string> keys = keys_of(sync, watch, values);
   if (mark.lane == Lane::bulk && is_cheaper_as_rescan(sync, keys.size())) return request_scan(sync, mark);
   mark_keys(sync, store, keys, mark);
 }
@@ -102,9 +115,20 @@ void take_backlog(Sync& sync, Lane lane) {
     const Watch* watch = sync.find_watch(watch_id);
     // A paused or broken sync runs no lookups. One rescan stands in for them, so its backlog cannot grow.
     const bool needs_source = watch != nullptr && watch->method == Method::lookup && !sync.binding;
+    const bool is_streamed = lane == Lane::bulk && sync.stream && sync.stream->row == next[0].row;
+    if (lane == Lane::bulk && !sync.stream && watch != nullptr && watch->method == Method::key && values &&
+        fit(*watch, *values) && sync.can_stream() && sync.binding->source.probes()) {
+      mark.cause = cause_of(watch);
+      sync.stream = {std::move(next[0].row), mark, keys_of(sync, *watch, *values)};
+      sync.hints.backlog.bulk = sync.hints.unread.bulk = true;
+      return;
+    }
     backlog.remove(next[0]);
 
-    if (watch_id == kReadBack) {
+    if (is_streamed) {
+      const Stream rest = std::exchange(sync.stream, std::nullopt).value();
+      mark_keys(sync, store, rest.keys, rest.mark);
+    } else if (watch_id == kReadBack) {
       sync.want_drift(mark.stamp, lane == Lane::live);
     } else if (watch_id == kNoWatch && values) {
       std::set<std::string> keys;
@@ -113,11 +137,11 @@ void take_backlog(Sync& sync, Lane lane) {
     } else if (watch != nullptr && values && !needs_source) {
       follow_watch(sync, store, *watch, *values, mark);
     } else {
-      if (watch_id != kNoWatch)
-        mark.cause = "a change to " + (watch != nullptr ? watch->relation_name : "a table");
+      if (watch_id != kNoWatch) mark.cause = cause_of(watch);
       request_scan(sync, mark, rule_id, budget);
     }
   }
+  if (lane == Lane::bulk) sync.stream.reset();  // its row has been deleted under it
 }
 
 }  // namespace syncline

@@ -77,10 +77,10 @@ void check_file_options(const SyncConfig& config, const FileOptions& files, cons
 }
 
 std::string in_iso_8601(Time time) {
-  const time_t seconds = time.time_since_epoch() / 1s;
-  std::tm parts{};
-  std::array<char, 32> text{};
-  strftime(text.data(), text.size(), "%FT%T", gmtime_r(&seconds, &parts));
+  static time_t seconds = -1;
+  static std::array<char, 32> text{};  // of that second
+  if (std::tm parts{}; std::exchange(seconds, time.time_since_epoch() / 1s) != time.time_since_epoch() / 1s)
+    strftime(text.data(), text.size(), "%FT%T", gmtime_r(&seconds, &parts));
   return text.data() + ("." + std::to_string(1000000 + (time.time_since_epoch() % 1s).count()).substr(1)) +
          "Z";
 }
@@ -126,9 +126,8 @@ Binding::Binding(SyncConfig sync, const DestinationConfig& destination)
   shape.push_back(constants_);
   constants_["sync"] = config.name;
   constants_["key_name"] = config.key_columns.at(0);
-  const std::string written =
-      definition->key_field + dump(definition->body) + definition->upsert.value_or(Endpoint()).path;
-  if (config.key_columns.size() > 1 && written.find("{key_name") != std::string::npos)
+  const Json written{definition->key_field, definition->body, definition->upsert.value_or(Endpoint()).path};
+  if (config.key_columns.size() > 1 && mentions(written, "key_name"))
     throw invalid(
         "this connector takes the name of its id field from the key column, so the key cannot have several",
         "Join them into one in a view.");
@@ -167,8 +166,7 @@ int64_t Binding::digest(pg::TextRow values) const { return digest_of(values, see
 
 Variables Binding::variables(const Subject& subject) const {
   return [&](std::string_view variable) {
-    const Names parts = variable_parts(variable);
-    const std::string& name = parts[0];
+    const std::string name(variable.substr(0, variable.find('|')));
     const auto constant = constants_.find(name);
     std::string value = constant != constants_.end() ? constant->second
                         : name == "key"              ? subject.key
@@ -176,6 +174,8 @@ Variables Binding::variables(const Subject& subject) const {
                         : name == "event"            ? subject.event
                         : name == "timestamp"        ? in_iso_8601(subject.timestamp)
                                                      : subject.other;
+    if (name.size() == variable.size()) return value;
+    const Names parts = variable_parts(variable);
     for (size_t i = 1; i < parts.size(); ++i)
       value = parts[i] == "lower" ? lower(value) : pg::md5_in_hex(value);
     return value;
@@ -228,7 +228,7 @@ Json Binding::changes(const Json& accepted, const Json& fields) const {
   if (!fields.is_object()) return changes;
   for (const auto& [name, value] : fields.items())
     if (!mapping.same(value, member(accepted, name)))
-      changes[name] = {{"old", member(accepted, name)}, {"new", value}};
+      changes[name] = Json::object_t{{"old", member(accepted, name)}, {"new", value}};
   return changes;
 }
 

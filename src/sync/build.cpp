@@ -5,7 +5,6 @@ namespace syncline {
 namespace {
 
 constexpr Duration kNeighbourDelay = 25ms;
-constexpr size_t kProbeCandidates = 100;
 constexpr Duration kLongestFill = 5s;
 constexpr size_t kKeysPerScan = 4096;
 
@@ -92,6 +91,20 @@ void evaluate_unread(Sync& sync, Store& store, Lane lane, std::vector<Record>& r
   const bool others_wait = sync.hints.ready[lane] <= now() ||
                            (lane == Lane::bulk && (sync.hints.ready.live <= now() || batch_size(sync) > 1));
   if (!records.empty()) evaluate_all(sync, store, records, others_wait ? 0 : allowance(sync, lane));
+}
+
+std::vector<Record> take_streamed(Sync& sync, Store& store, size_t limit) {
+  Stream& stream = sync.stream.value();
+  std::vector<Record> records;
+  records.reserve(limit);
+  while (records.size() < limit && !stream.keys.empty()) {
+    const std::string key = std::move(stream.keys.extract(stream.keys.begin()).value());
+    if (!sync.binding->covers(key)) continue;
+    if (records.emplace_back(Sync::marked(store, key, stream.mark)).stage == Stage::unread) continue;
+    store.save(records.back());  // it is in flight
+    records.pop_back();
+  }
+  return records;
 }
 
 // A key that was marked again meanwhile still gets its reading, or a busy row would never be sent.
@@ -197,6 +210,7 @@ void evaluate_all(Sync& sync, Store& store, std::vector<Record>& records, int bu
       return true;
     });
   Names keys;
+  keys.reserve(records.size());
   for (const Record& record : records)
     if (!record.spooled) keys.push_back(record.key);
   const std::vector<Reading> readings = sync.binding->source.read(keys);
@@ -219,10 +233,13 @@ void read_marked(Sync& sync, Lane lane) {
     return;
   }
   const bool in_step = lane == Lane::bulk && sync.reads_in_step_until() > now();
-  const size_t limit =
-      in_step ? std::clamp<size_t>(allowance(sync, lane), 1, sync.build_slice.size) : sync.build_slice.size;
+  // However slow the source, changes that came together go in one batch.
+  const size_t limit = in_step ? std::clamp<size_t>(allowance(sync, lane), 1, sync.build_slice.size)
+                               : std::max(sync.build_slice.size, lane == Lane::live ? batch_size(sync) : 0);
   std::vector<Record> records = store.in_stage(Stage::unread, lane, limit, sync.hints.unread_head[lane]);
-  sync.hints.unread[lane] = records.size() == limit;
+  if (in_step && records.empty() && sync.stream && sync.can_stream())
+    records = take_streamed(sync, store, limit);
+  sync.hints.unread[lane] = records.size() == limit || (in_step && sync.is_streaming());
   if (must_read_aside(sync) &&
       std::erase_if(records, [](const Record& record) { return !record.spooled; }) > 0) {
     Names keys;

@@ -86,7 +86,7 @@ void Claimer::stage(Batch& batch) {
   const std::string& method = batch.call.endpoint->method;
   destination_.stage(std::move(batch.call), method,
                      append_path(destination_.config().url.value_or(""), batch.path),
-                     body + batch.envelope.after);
+                     std::move(body += batch.envelope.after));
 }
 
 void Claimer::finish() {

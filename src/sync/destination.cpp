@@ -82,28 +82,28 @@ Time Destination::quota_opening(Lane lane) const {
 
 Time Destination::opening(Lane lane) const { return verified() ? quota_opening(lane) : kNever; }
 
-int Destination::allowance(Lane lane) {
+int Destination::allowance(Lane lane, int most) {
   if (!verified() || !refresh_secret() || opening(lane) > now()) return 0;
-  const int64_t room =
-      std::min<int64_t>(quota_.available(lane, steady_now()), health_.probing() ? 1 : kClaimedAtOnce);
+  const int64_t room = std::min<int64_t>(quota_.available(lane, steady_now()), health_.probing() ? 1 : most);
   expire_check();
   return verified() ? static_cast<int>(std::max<int64_t>(room - static_cast<int64_t>(staged_.size()), 0)) : 0;
 }
 
-void Destination::stage(Call call, const std::string& method, std::string url, std::string body) {
+void Destination::stage(Call&& call, const std::string& method, std::string url, std::string body) {
   call.request =
       make_request(config_, credentials_, method, std::move(url), std::move(body), call.message_id);
   add(std::move(call));
 }
 
-void Destination::add(Call call) {
-  call.secrets = {credentials_.secret};
+void Destination::add(Call&& call) {
+  if (!credentials_.secret.empty()) call.secrets = {credentials_.secret};
   if (!credentials_.token.empty()) call.secrets.push_back(credentials_.token);
   constexpr std::string_view kBasic = "Authorization: Basic ";
   if (!call.request.headers.empty() && call.request.headers.back().starts_with(kBasic))
     call.secrets.push_back(call.request.headers.back().substr(kBasic.size()));
   call.destination_version = config_.version;
   writes.note(call.writes_to, kNever);
+  staged_.reserve(kClaimedAtOnce);
   staged_.push_back(std::move(call));
 }
 

@@ -10,6 +10,8 @@ namespace syncline {
 // For one transaction. Fewer than may be in flight, so that the sender has some to work on while the next are
 // claimed.
 inline constexpr int kClaimedAtOnce = 32;
+// A probe of a failing destination is chosen from this many at the front of each queue.
+inline constexpr size_t kProbeCandidates = 100;
 
 class Destination {
  public:
@@ -20,11 +22,11 @@ class Destination {
   void share_connections(int connections);
 
   // How many calls for records may be claimed now, and when that may next be more than none.
-  int allowance(Lane lane);
+  int allowance(Lane lane, int most = kClaimedAtOnce);
   Time opening(Lane lane) const;
 
   // Fills in the request, and adds the call to those that this transaction claims.
-  void stage(Call call, const std::string& method, std::string url, std::string body = {});
+  void stage(Call&& call, const std::string& method, std::string url, std::string body = {});
   void stage_file(Call call, const std::string& name, File content);
   void stage_letter(Call call, Letter letter);
   const std::vector<Call>& staged() const { return staged_; }
@@ -84,7 +86,7 @@ class Destination {
   bool verified() const;
   Time quota_opening(Lane lane) const;
   bool lacks_token() const;
-  void add(Call call);
+  void add(Call&& call);
   bool was_expired_token(const Call& call);
   void take_token(const Call& call);
   void heed_rate_headers(const Call& call, std::optional<Duration>& wait);

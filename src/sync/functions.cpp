@@ -88,9 +88,9 @@ Request masked_request(const DestinationConfig& destination, const std::string& 
   std::string secret = "[secret]";
   const bool is_webhook = destination.definition->auth.type == Auth::Type::standard_webhooks;
   if (is_webhook)
-    secret = !destination.secret_name                                             ? ""
-             : read_secret(*destination.secret_name, false).starts_with("whsec_") ? "whsec_AAAA"
-                                                                                  : secret;
+    secret = !destination.secret_name                                       ? ""
+             : is_signing_key(read_secret(*destination.secret_name, false)) ? "whsec_AAAA"
+                                                                            : secret;
   Request request = make_request(destination, {secret, secret}, method, url, body, "msg_preview");
   for (std::string& header : request.headers)
     for (const char* start : {"Authorization: Basic ", "webhook-signature: "})

@@ -45,8 +45,8 @@ void check_lineage(Sync& sync, const SyncConfig& config) {
 
 void open_sync(Sync& sync) {
   sync.state = {.sync_id = sync.id};
-  for (const pg::Stored& stored : pg::Table("sync_state").find("sync_state_pkey", {sync.id}, 1))
-    sync.state.columns([&](auto&... columns) { pg::unpack(stored.row, columns...); });
+  if (const std::optional<pg::Stored> stored = pg::Table("sync_state").get("sync_state_pkey", {sync.id}))
+    sync.state = pg::from_row<SyncState>(stored->row);
   sync.watches = stored_watches(sync.id);
   sync.key_types = stored_key_types(sync.id);
   recover_calls(sync);
@@ -61,6 +61,7 @@ void bind_sync(Sync& sync) {
   sync.watches = install_watches(*binding, false);
   sync.key_types = binding->source.key_types();
   sync.lookups.clear();
+  sync.stream.reset();
 
   // Whatever could have changed the source's rows without firing a trigger is in one of these.
   const auto storage = pg::sql_value<std::string>("SELECT syncline._storage_fingerprint($1::int)", {sync.id});
@@ -96,9 +97,8 @@ void check_fields(Sync& sync) {
 
 void save_state(Sync& sync) {
   pg::Table table("sync_state");
-  std::vector<pg::Stored> stored = table.find("sync_state_pkey", {sync.id}, 1);
-  stored.resize(1);
-  table.save(stored[0], sync.state.columns([](auto&... columns) { return pg::Row{columns...}; }));
+  pg::Stored stored = table.get("sync_state_pkey", {sync.id}).value_or(pg::Stored());
+  table.save(stored, sync.state.columns([](auto&... columns) { return pg::Row{columns...}; }));
 }
 
 void announce_state(Sync& sync) {

@@ -33,7 +33,7 @@ void OpenRun::add(Record& record, const Action& action, bool is_forced) {
 
 pg::Stored OpenRun::rewind(Record& record) {
   if (record.run != number) return {};
-  pg::Stored stored = std::move(rows_.find("export_row_pkey", {record.sync_id, number, record.key}, 1).at(0));
+  pg::Stored stored = rows_.get("export_row_pkey", {record.sync_id, number, record.key}).value();
   record.accepted = stored.row[stored.row[kAction].text() == "D" ? kData : kBefore].as<Text>();
   record.synced_at = stored.row[kBeforeAt].as<std::optional<Time>>();
   record.uncertain = stored.row[kForced].get<bool>();

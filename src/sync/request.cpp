@@ -12,9 +12,7 @@ const Endpoint& endpoint_for(const Definition& definition, Step step) {
   return step == Step::create ? definition.create.value() : definition.update.value();
 }
 
-Json fields_to_send(const Binding& binding, const Remote& remote, const Action& action) {
-  Json fields = action.fields;
-  if (!binding.definition->changes_only || remote.uncertain) return fields;
+Json changed_fields(const Binding& binding, const Remote& remote, Json fields) {
   std::erase_if(fields.get_ref<Json::object_t&>(), [&](const auto& field) {
     const Field* standard = binding.definition->standard_field(field.first);
     return (standard == nullptr || !standard->required) && remote.accepted.contains(field.first) &&
@@ -41,10 +39,8 @@ std::string basic_header(const std::string& user, const std::string& password) {
   return "Authorization: Basic " + pg::to_base64(user + ":" + password);
 }
 
-constexpr std::string_view kSigningPrefix = "whsec_";
-
 void sign(Request& request, const std::string& secret, const std::string& message_id) {
-  if (!secret.starts_with(kSigningPrefix)) {
+  if (!is_signing_key(secret)) {
     if (!secret.empty()) request.headers.push_back("Authorization: Bearer " + secret);
     return;
   }
@@ -66,9 +62,12 @@ Draft draft_call(const Binding& binding, const std::string& key, const Remote& r
   const Subject subject{key, binding.definition->looks_up() ? action.target : remote.id.value_or(""), event,
                         version, action.target};
   Draft draft{&endpoint, binding.path(endpoint.path, subject)};
-  if (action.step == Step::create || action.step == Step::update)
-    draft.body =
-        dump(binding.mapping.body(fields_to_send(binding, remote, action), binding.variables(subject)));
+  const bool has_fields = action.step == Step::create || action.step == Step::update;
+  if (has_fields && binding.definition->changes_only && !remote.uncertain)
+    draft.body = dump(
+        binding.mapping.body(changed_fields(binding, remote, action.fields), binding.variables(subject)));
+  else if (has_fields)
+    draft.body = dump(binding.mapping.body(action.fields, binding.variables(subject)));
   else if (action.step == Step::remove && !endpoint.body.is_null())
     draft.body = dump(fill(endpoint.body, binding.variables(subject)));
   else if (action.step == Step::remove && (endpoint.method != "DELETE" || endpoint.batch))
@@ -132,9 +131,11 @@ Request make_letter_request(const DestinationConfig& destination, const Credenti
   Request request =
       make_request(destination, destination.protocol == Protocol::plain ? credentials : Credentials(), method,
                    std::move(url), std::move(body), id);
-  std::erase_if(request.headers,
-                [](const std::string& header) { return lower(header).starts_with("content-type:"); });
-  request.headers.insert(request.headers.begin(), headers.begin(), headers.end());
+  std::erase_if(request.headers, [](const std::string& header) {
+    return lower(std::string_view(header).substr(0, 13)) == "content-type:";
+  });
+  request.headers.insert(request.headers.begin(), std::make_move_iterator(headers.begin()),
+                         std::make_move_iterator(headers.end()));
   return request;
 }
 

@@ -5,6 +5,10 @@
 
 namespace syncline {
 
+// Of a Standard Webhooks key.
+inline constexpr std::string_view kSigningPrefix = "whsec_";
+inline bool is_signing_key(const std::string& secret) { return secret.starts_with(kSigningPrefix); }
+
 // One record's part in a call.
 struct Draft {
   const Endpoint* endpoint = nullptr;

@@ -21,9 +21,12 @@ struct Scan {
 void compare(Sync& sync, Store& store, Scan& scan, const Swept& swept) {
   const Binding& binding = *sync.binding;
   if (!binding.covers(swept.key)) return;
-  const std::optional<int64_t> known = store.source_hash(swept.key);
+  Record record = store.find_or_new(swept.key);
+  const bool known = record.stored.tuple != nullptr;
   const bool is_there = swept.reading.rows > 0 || swept.reading.error;
-  if (known ? *known == binding.digest(swept.reading) && scan.mark.ask == Ask::nothing : !is_there) return;
+  if (known ? record.source_hash == binding.digest(swept.reading) && scan.mark.ask == Ask::nothing
+            : !is_there)
+    return;
   if (scan.budget && scan.found >= *scan.budget) {
     pg::sql(
         "INSERT INTO syncline.rule_key SELECT id, $2, $3 FROM syncline.rule WHERE id = $1 ON CONFLICT "
@@ -35,7 +38,6 @@ void compare(Sync& sync, Store& store, Scan& scan, const Swept& swept) {
   if (sync.sweep_aside && sync.sweep_aside->touched.contains(swept.key))
     return sync.mark(store, swept.key, scan.mark);
 
-  Record record = store.find_or_new(swept.key);
   record.mark(scan.mark);
   record.spooled =
       sync.sweep_aside && !sync.binding->source.probes() ? Text(spooled_text(swept.reading)) : Text();

@@ -29,11 +29,13 @@ class Settler {
     std::optional<Record> record = store_.find(item.key);
     if (!record || record->stage != Stage::in_flight) return;
     record->uncertain = item.was_uncertain;
-    Remote remote = record->remote();
     const Outcome outcome = verdict == nullptr               ? call_.outcome
                             : verdict->kind == Kind::ok      ? Outcome::ok
                             : verdict->kind == Kind::invalid ? Outcome::invalid
                                                              : Outcome::retry;
+    // What an accepted write replaces need not be parsed.
+    if (outcome == Outcome::ok && is_write(item.action.step)) record->accepted.reset();
+    Remote remote = record->remote();
     const bool answered =
         outcome == Outcome::ok || outcome == Outcome::missing || outcome == Outcome::invalid;
 

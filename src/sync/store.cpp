@@ -4,21 +4,28 @@
 
 namespace syncline {
 
+namespace {
+
+void fill(Record& record, pg::Stored stored) {
+  record.columns([&](auto&... columns) { pg::unpack(stored.row, columns...); });
+  record.stored = std::move(stored);
+}
+
+}  // namespace
+
 std::vector<Record> Store::load(const char* index, const pg::Row& values, size_t limit,
                                 pg::Table::Last last) {
   std::vector<pg::Stored> rows = table_.find(index, values, limit, last);
   std::vector<Record> records(rows.size());
-  for (size_t i = 0; i < rows.size(); ++i) {
-    records[i].columns([&](auto&... columns) { pg::unpack(rows[i].row, columns...); });
-    records[i].stored = std::move(rows[i]);
-  }
+  for (size_t i = 0; i < rows.size(); ++i) fill(records[i], std::move(rows[i]));
   return records;
 }
 
 std::optional<Record> Store::find(const std::string& key) {
-  std::vector<Record> found = load("record_pkey", {sync_id_, key}, 1);
-  if (found.empty()) return std::nullopt;
-  return std::move(found[0]);
+  std::optional<Record> record;
+  if (std::optional<pg::Stored> stored = table_.get("record_pkey", {sync_id_, key}))
+    fill(record.emplace(), std::move(*stored));
+  return record;
 }
 
 Record Store::find_or_new(const std::string& key) {
@@ -32,23 +39,23 @@ Record Store::find_as_sent(const std::string& key) {
   return record;
 }
 
-std::optional<int64_t> Store::source_hash(const std::string& key) {
-  return table_.peek("record_pkey", {sync_id_, key}, Record::kSourceHash).as<std::optional<int64_t>>();
-}
-
 std::vector<Record> Store::in_stage(Stage stage, Lane lane, size_t limit) {
   return load("record_queue", {sync_id_, stage, lane == Lane::bulk}, limit);
 }
 
 std::vector<Record> Store::in_stage(Stage stage, Lane lane, size_t limit, std::optional<Place>& head) {
-  std::vector<Record> records;
-  if (head)
-    records = load("record_queue", {sync_id_, stage, lane == Lane::bulk, head->first, head->second}, limit,
-                   pg::Table::Last::from);
-  if (records.size() < limit) records = in_stage(stage, lane, limit);
-  // Only a long run of records that are due together is worth a second scan when it ends.
-  const bool is_in_run = records.size() >= limit && records.front().due_at == records.back().due_at;
-  head = is_in_run ? std::optional(Place(records[0].due_at, records[0].key)) : std::nullopt;
+  using Last = pg::Table::Last;
+  if (head && head->first == kNever) return {};
+  const bool bulk = lane == Lane::bulk;
+  std::vector<Record> records =
+      head ? load("record_queue", {sync_id_, stage, bulk, head->first, head->second}, limit, Last::from)
+           : in_stage(stage, lane, limit);
+  if (head && records.size() < limit)
+    std::ranges::move(
+        load("record_queue", {sync_id_, stage, bulk, head->first}, limit - records.size(), Last::after),
+        std::back_inserter(records));
+  head = records.empty() ? Place(kNever, "") : Place(records[0].due_at, records[0].key);
+  if (!records.empty() && (head->first == kAlways || head->first == kNever)) head.reset();  // no exact times
   return records;
 }
 

@@ -25,12 +25,11 @@ class Store {
 
   std::optional<Record> find(const std::string& key);
   Record find_or_new(const std::string& key);
-  std::optional<int64_t> source_hash(const std::string& key);
   // In order of due_at.
   std::vector<Record> in_stage(Stage stage, Lane lane, size_t limit);
-  // The same, starting at `head` if it can, and moving it on. While any session holds a snapshot, as `wait`
-  // does, a queue keeps the index entries of all that have left it, and stepping over them each time is
-  // quadratic.
+  // The same from `head`, which it moves on; the caller moves it back for each record that joins before it.
+  // While any session holds a snapshot, as `wait` does, a queue keeps the index entries of all that have left
+  // it, and stepping over them each time is quadratic.
   std::vector<Record> in_stage(Stage stage, Lane lane, size_t limit, std::optional<Place>& head);
   std::vector<Record> wanting(const std::string& value, size_t limit);
   std::vector<Record> holding(const std::string& value);
@@ -64,7 +63,7 @@ class Store {
   int exceptions_ = std::uncaught_exceptions();
   Tally tally_;
   std::function<void(const Record&)> saved_;
-  pg::Table table_{"record"};
+  pg::Table table_{"record", {"record_pkey"}};
   std::vector<News> news_;
   std::optional<OpenRun> open_run_;
 };

@@ -11,7 +11,8 @@ Store Sync::store() {
     if (record.stage != Stage::unread && record.stage != Stage::ready) return;
     std::optional<Place>& head =
         (record.stage == Stage::unread ? hints.unread_head : hints.ready_head)[record.lane()];
-    if (head && std::tie(record.due_at, record.key) < std::tie(head->first, head->second)) head.reset();
+    if (head && std::tie(record.due_at, record.key) < std::tie(head->first, head->second))
+      head = {record.due_at, record.key};
   });
 }
 
@@ -37,6 +38,17 @@ const Watch* Sync::find_watch(int watch_id) const {
   return found == watches.end() ? nullptr : &*found;
 }
 
+bool Sync::can_stream() const {
+  return reads_in_step_until() > now() && !is_rescanning() && !keys_aside.live && !keys_aside.bulk;
+}
+
+Record Sync::marked(Store& store, const std::string& key, const Mark& mark) {
+  Record record = store.find_or_new(key);
+  record.mark(mark);
+  record.spooled.reset();
+  return record;
+}
+
 void Sync::mark(Store& store, const std::string& key, const Mark& mark) {
   if (binding && !binding->covers(key)) return;
   if (sweep_aside) sweep_aside->touched.insert(key);
@@ -45,9 +57,7 @@ void Sync::mark(Store& store, const std::string& key, const Mark& mark) {
     if (aside && aside->keys.contains(key)) KeysAside::note(aside->keys[key], mark);
   }
   if (cutter != nullptr) return cutter->mark(key, mark);
-  Record record = store.find_or_new(key);
-  record.mark(mark);
-  record.spooled.reset();
+  Record record = marked(store, key, mark);
   // Its older changes wait for an export. Queued by those, a busy row would keep others from being read.
   if (writes_files()) record.due_at = record.again_at.value_or(mark.stamp);
   store.save(record);

@@ -84,6 +84,14 @@ class Cutter {
   virtual void mark(const std::string& key, const Mark& mark) = 0;
 };
 
+// Bulk keys that are read as calls come free, which spares writing each record once more to mark it. Their
+// row stays in the backlog until the last has been read.
+struct Stream {
+  pg::Row row;
+  Mark mark;
+  std::set<std::string> keys;
+};
+
 // A batch that the vendor has taken, and is working on.
 struct Job {
   Call call;
@@ -124,6 +132,7 @@ struct Sync {
   std::map<uint64_t, Job> jobs;  // by the number of the call that started each
   Time full_batch_at;
 
+  std::optional<Stream> stream;
   Cutter* cutter = nullptr;
   std::optional<Sweep> sweep;  // a rescan is this or the next
   std::optional<SweepAside> sweep_aside;
@@ -146,6 +155,8 @@ struct Sync {
   bool want_drift(Time stamp, bool awaited);
   const Watch* find_watch(int watch_id) const;
   void mark(Store& store, const std::string& key, const Mark& mark);
+  // Its record, marked but not saved.
+  static Record marked(Store& store, const std::string& key, const Mark& mark);
   // How long after we give up on a write the vendor may still apply it.
   Duration lateness() const;
   // How many more calls may start jobs.
@@ -153,6 +164,9 @@ struct Sync {
   // While the vendor keeps up, bulk records are read only as calls come free, and claimed in the same write.
   // Reading them ahead would write each once more, and read it twice.
   Time reads_in_step_until() const;
+  // Whether a key may be read without being marked first.
+  bool can_stream() const;
+  bool is_streaming() const { return stream && !stream->keys.empty() && can_stream(); }
   bool can_send() const { return running && binding && !binding->layout && undefined_fields.empty(); }
   bool writes_files() const { return destination->config().definition->writes_files; }
   // Whether bulk calls wait for a survey that may make their lookups needless.

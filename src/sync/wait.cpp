@@ -84,7 +84,7 @@ pg::Value wait_for_queue(const pg::Row& arguments) {
   const auto last = pg::sql_value<int64_t>("SELECT last_value FROM syncline.message_id_seq");
   std::optional<bool> verdict;
   poll_until(arguments[1].get<Duration>(), [&] {
-    verdict = pg::statement("SELECT syncline._queue_verdict($1::int, $2)")
+    verdict = pg::statement("SELECT verdict FROM syncline._queue_verdict($1::int, $2)")
                   .run_latest({arguments[0], last})
                   .at(0)
                   .at(0)

@@ -38,10 +38,14 @@ Curl::Curl() {
   reset();
 }
 
-void Curl::reset() {
-  curl_easy_reset(handle());
+void Curl::forget_failure() {
   aborted = nullptr;
   complaint_[0] = '\0';
+}
+
+void Curl::reset() {
+  curl_easy_reset(handle());
+  forget_failure();
   set(CURLOPT_PROXY, "");  // not from the server's environment
   set(CURLOPT_NOPROXY, "");
   set(CURLOPT_NOSIGNAL, 1L);

@@ -22,6 +22,7 @@ class Curl {
 
   // Back to the common settings; connections stay open.
   void reset();
+  void forget_failure();
   CURL* handle() const { return handle_.get(); }
   std::string describe(CURLcode result) const;
 

@@ -21,6 +21,7 @@ struct FileUpload {
 // How a destination is reached. Empty means libcurl's default, or no proxy.
 struct Route {
   std::string ca_file, client_cert_file, client_key_file, proxy;
+  bool operator==(const Route&) const = default;
 };
 
 struct Request {
@@ -42,6 +43,7 @@ struct Response {
   Time started;
   Time ended;
 
+  std::optional<int> status_if_any() const { return status == 0 ? std::nullopt : std::optional(status); }
   std::string header(const std::string& name) const {
     const auto found = headers.find(name);
     return found == headers.end() ? "" : found->second;

@@ -9,40 +9,46 @@ constexpr size_t kMaxHeaderBytes = size_t{256} << 10U;
 
 }  // namespace
 
-void Transfer::prepare(uint64_t id, Request request) {
-  id_ = id;
-  request_ = std::move(request);
-  response_ = {.sent = false, .started = now()};
-  header_bytes_ = 0;
-
+void Transfer::take_route(const Route& route) {
+  route_.reset();
   curl_.reset();
-  request_.headers.emplace_back("Expect:");
-  headers_ = curl_list(request_.headers);
   curl_.set(CURLOPT_PRIVATE, this);
-  curl_.set(CURLOPT_URL, request_.url.c_str());
   curl_.set(CURLOPT_PATH_AS_IS, 1L);
   curl_.set(CURLOPT_PROTOCOLS_STR, "http,https");
-  curl_.set(CURLOPT_TIMEOUT_MS, static_cast<long>(request_.timeout / 1ms));
   curl_.set(CURLOPT_USERAGENT, "syncline/" SYNCLINE_VERSION);
-  curl_.set(CURLOPT_HTTPHEADER, headers_.get());
-  const Route& route = request_.route;
   if (!route.ca_file.empty()) curl_.set(CURLOPT_CAINFO, route.ca_file.c_str());
   if (!route.client_cert_file.empty()) curl_.set(CURLOPT_SSLCERT, route.client_cert_file.c_str());
   if (!route.client_key_file.empty()) curl_.set(CURLOPT_SSLKEY, route.client_key_file.c_str());
   if (!route.client_cert_file.empty())
     curl_.set(CURLOPT_KEYPASSWD, "");  // or OpenSSL would ask a terminal for one
   if (!route.proxy.empty()) curl_.set(CURLOPT_PROXY, route.proxy.c_str());
-  if (request_.method != "GET") curl_.set(CURLOPT_CUSTOMREQUEST, request_.method.c_str());
-  if (!request_.body.empty()) {
-    curl_.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request_.body.size()));
-    curl_.set(CURLOPT_POSTFIELDS, request_.body.data());
-  }
   curl_.set(CURLOPT_WRITEFUNCTION, on_body);
   curl_.set(CURLOPT_WRITEDATA, this);
   curl_.set(CURLOPT_HEADERFUNCTION, on_header);
   curl_.set(CURLOPT_HEADERDATA, this);
   curl_.set(CURLOPT_PREREQFUNCTION, on_request);
   curl_.set(CURLOPT_PREREQDATA, this);
+  route_ = route;
+}
+
+// Each option here is set for every call, since the handle keeps those of the last one.
+void Transfer::prepare(uint64_t id, Request request) {
+  id_ = id;
+  request_ = std::move(request);
+  response_ = {.sent = false, .started = now()};
+  header_bytes_ = 0;
+
+  if (route_ != request_.route) take_route(request_.route);
+  curl_.forget_failure();
+  request_.headers.emplace_back("Expect:");
+  headers_ = curl_list(request_.headers);
+  curl_.set(CURLOPT_URL, request_.url.c_str());
+  curl_.set(CURLOPT_TIMEOUT_MS, static_cast<long>(request_.timeout / 1ms));
+  curl_.set(CURLOPT_HTTPHEADER, headers_.get());
+  curl_.set(CURLOPT_CUSTOMREQUEST, request_.method == "GET" ? nullptr : request_.method.c_str());
+  curl_.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request_.body.size()));
+  curl_.set(CURLOPT_POSTFIELDS, request_.body.data());
+  if (request_.body.empty()) curl_.set(CURLOPT_HTTPGET, 1L);
 }
 
 Response Transfer::finish(CURLcode result) {

@@ -16,6 +16,7 @@ class Transfer {
   uint64_t id() const { return id_; }
 
  private:
+  void take_route(const Route& route);
   static size_t on_body(char* bytes, size_t size, size_t count, void* self) noexcept;
   static size_t on_header(char* bytes, size_t size, size_t count, void* self) noexcept;
   static int on_request(void* self, char* /*ip*/, char* /*local_ip*/, int /*port*/,
@@ -23,6 +24,7 @@ class Transfer {
 
   Curl curl_;
   CurlList headers_ = curl_list({});
+  std::optional<Route> route_;  // that the handle is set up for
   uint64_t id_ = 0;
   Request request_;
   Response response_;

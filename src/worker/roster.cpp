@@ -158,6 +158,7 @@ void Roster::reload_syncs(std::set<int>& busy) {
     const std::string version = row[4].text() + (sync.running ? " running" : "");
     if (std::exchange(sync.version, version) == version) continue;
     sync.opened = false;
+    sync.stream.reset();
     sync.binding.reset();
     sync.stop_readings();
     if (!sync.running) sync.rule_aside.reset();

@@ -10,6 +10,7 @@ Time if_bound(const Sync& sync, Time time) { return sync.binding ? time : kNever
 
 // A sync that is about to be bound can do better than turn its lookups into a rescan.
 Time backlog_due(const Sync& sync, Lane lane) {
+  if (lane == Lane::bulk && sync.is_streaming() && sync.hints.unread.bulk) return sync.reads_in_step_until();
   return when(sync.opened && sync.hints.backlog[lane] && (sync.binding || !sync.running || sync.state.error));
 }
 

@@ -1,5 +1,6 @@
 #include "worker/worker.hpp"
 
+#include "base/turns.hpp"
 #include "export/export.hpp"
 #include "pg/guard.hpp"
 #include "worker/tasks.hpp"
@@ -12,7 +13,6 @@ constexpr Duration kGathering = 2ms;
 constexpr Duration kPreparedPoll = 100ms;
 // An empty transaction, to hear of DDL: nothing wakes the worker for it.
 constexpr Duration kCatalogPoll = 1s;
-constexpr Duration kPruneInterval = 10min;
 
 Time work_due(const Sync& sync, size_t task) {
   const pg::Helper* helper = sync_tasks()[task].helper(sync);
@@ -65,12 +65,7 @@ std::optional<Time> Worker::step() {
     show_error(entry);
   }
   serve_callers();
-  // Each goes first in turn, or one with a backlog would take all of a destination's quota.
-  for (size_t i = 0; i < roster_.queues.size(); ++i)
-    serve_queue(
-        std::next(roster_.queues.begin(), static_cast<ptrdiff_t>((queue_turn_ + i) % roster_.queues.size()))
-            ->second);
-  ++queue_turn_;
+  each_from(roster_.queues, queue_turn_++, [&](auto& queue) { serve_queue(queue.second); });
   for (auto& [id, entry] : roster_.destinations) serve_destination(entry);
   serve_ticket();
   run_bulk_task();
@@ -108,7 +103,8 @@ void Worker::read_mail() {
 void Worker::collect_answers() {
   if (flights_.empty()) return;
   for (auto& [number, response] : sender_.value().collect()) {
-    Flight flight = std::move(flights_.extract(number).mapped());
+    auto taken = flights_.extract(number);
+    Flight& flight = taken.mapped();
     Call& call = flight.call;
     call.response = std::move(response);
     const bool recovered = flight.destination->finish(call);
@@ -150,7 +146,12 @@ void Worker::absorb() {
       prepared_poll_ = any ? now() + kPreparedPoll : kNever;
     });
     absorber_.want_full_pass();
-    for (auto& [id, entry] : roster_.syncs) entry.sync.hints.backlog = {true, true};
+    for (auto& [id, entry] : roster_.syncs) {
+      Hints& hints = entry.sync.hints;
+      hints.backlog = hints.unread = {true, true};
+      hints.ready = {kAlways, kAlways};
+      hints.unread_head = {};
+    }
     for (auto& [id, entry] : roster_.queues) entry.courier.look_again();
   }
   if (!absorber_.has_work()) return;
@@ -194,6 +195,7 @@ void Worker::run_task(SyncEntry& entry, size_t task) {
     sync.destination->aborted();
     sync.state = before;
     sync.hints = {};
+    sync.stream.reset();
     work.undo(sync);
     if (sync.binding) return;
     sync.stop_readings();
@@ -281,8 +283,7 @@ void Worker::serve_destination(DestinationEntry& entry) {
       for (const Call& call : entry.checks) save_history(history, config.id, call);
       if (check) destination.start_check();
       if (entry.prune_at <= now())
-        entry.prune_at =
-            destination.prune() ? kAlways : now() + std::clamp<Duration>(config.history, 1s, kPruneInterval);
+        entry.prune_at = destination.prune() ? kAlways : now() + prune_interval(config.history);
       for (auto& [id, other] : roster_.syncs)
         other.sync.announce = other.sync.announce || destination.has_news();
       destination.flush();
@@ -298,7 +299,9 @@ void Worker::serve_destination(DestinationEntry& entry) {
 
 void Worker::dispatch(const std::shared_ptr<Destination>& destination) {
   Sender::Outgoing outgoing;
-  for (Call& call : destination->committed()) {
+  std::vector<Call> calls = destination->committed();
+  outgoing.reserve(calls.size());
+  for (Call& call : calls) {
     const uint64_t number = next_call_++;
     if (SyncEntry* entry = roster_.find(call.sync_id)) {
       entry->sync.claims[number] = call.claims;
@@ -306,8 +309,9 @@ void Worker::dispatch(const std::shared_ptr<Destination>& destination) {
       if (call.kind == Call::Kind::page) entry->sync.page_in_flight = true;
       if (call.kind == Call::Kind::poll) entry->sync.jobs.at(std::stoull(call.subject)).due = kNever;
     }
-    outgoing.emplace_back(number, call.request);
-    flights_.emplace(number, Flight{destination, std::move(call)});
+    Names headers = std::move(call.request.headers);  // the history has no use for them
+    outgoing.emplace_back(number, call.request).second.headers = std::move(headers);
+    flights_.try_emplace(number, destination, std::move(call));
   }
   if (outgoing.empty()) return;
   if (!sender_) sender_.emplace(connections_);

@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import subprocess
+import threading
 import time
 
 from support.cluster import eventually, free_port, private_megabytes
@@ -32,11 +33,25 @@ def wait(db, sync):
     assert db.value("SELECT syncline.wait(%s, '20 minutes')", sync), db("TABLE syncline.status")
 
 
-def worker_megabytes(db):
-    pid = db.value(
+def worker_pid(db):
+    return db.value(
         "SELECT pid FROM pg_stat_activity WHERE backend_type = 'syncline worker' AND datname = current_database()"
     )
-    return private_megabytes(pid)
+
+
+def worker_megabytes(db):
+    return private_megabytes(worker_pid(db))
+
+
+def peak_megabytes(pids, work):
+    """The most private memory that each of the processes had during the work."""
+    thread = threading.Thread(target=work)
+    thread.start()
+    samples = []
+    while thread.is_alive():
+        samples.append([private_megabytes(pid) for pid in pids])
+        time.sleep(0.005)
+    return [max(of_one) for of_one in zip(*samples, strict=True)]
 
 
 @contextlib.contextmanager

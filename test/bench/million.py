@@ -1,12 +1,35 @@
 """A million records: rescans, delta files and the console."""
 
-from harness import medians, report, seconds, wait, worker_megabytes
+from harness import medians, peak_megabytes, report, seconds, wait, worker_megabytes, worker_pid
 from support.cluster import give_to_server
 
 ROWS = 1_000_000
 # As sites do it by hand.
 RECIPE = """TRUNCATE fresh; INSERT INTO fresh TABLE person; COPY (TABLE fresh EXCEPT TABLE old ORDER BY 1) TO '{}/by_hand.csv' CSV HEADER;
             TRUNCATE old; INSERT INTO old TABLE fresh"""
+
+
+def memory_of_exports(db):
+    peaks = []
+    for rows in 2000, 20_000:
+        db(f"""CREATE TABLE long_{rows} AS SELECT n AS id, repeat(md5(n::text), 320) FROM generate_series(1, {rows}) n;
+               ALTER TABLE long_{rows} ADD PRIMARY KEY (id); SELECT syncline.create_sync('long_{rows}', 'long_{rows}', destination => 'files')""")
+        db.close()
+
+        def export(name=f"long_{rows}"):
+            db("SELECT syncline.start(%s), syncline.export(%s)", name, name)
+            wait(db, name)
+
+        peaks.append(peak_megabytes([db.value("SELECT pg_backend_pid()"), worker_pid(db)], export))
+    sizes = db.column("SELECT bytes / 1e6 FROM syncline.exports WHERE sync ~ '^long' ORDER BY 1")
+    (session, worker), (later_session, later_worker) = peaks
+    report(
+        f"Most memory for files of {sizes[0]:.0f} and {sizes[1]:.0f} MB",
+        f"session {session:.0f} and {later_session:.0f} MB, worker {worker:.0f} and {later_worker:.0f}",
+        "",
+        "level",
+        later_session < session + 10 and later_worker < worker + 10,
+    )
 
 
 def run(db):
@@ -94,3 +117,4 @@ def run(db):
     db("SELECT syncline.alter_sync('s', source => 'unwatched'); SELECT syncline.alter_rule('s_scan', every => '1 day')")
     wait(db, "s")
     delta("The same from a source that must be scanned", 3)
+    memory_of_exports(db)

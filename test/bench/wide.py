@@ -15,7 +15,7 @@ SIZES = 1000, 100_000, 1_000_000
 # In an order in which each works. Those with a star may take longer as there is more.
 CALLS = """
 plan('s')*; payload('s', '7'); show_request('s', '7'); trace('s', '7'); resync('s', '7'); retry('s'); resync_all('s'); wait('s', '9 min')*;
-approve('s'); pause('s'); alter_sync('s', on_removed => 'keep'); watch('s', 't', NULL); start('s'); wait('s', '9 min')*; forget('s', '7');
+approve('s'); pause('s'); rekey('s', '8', '0'); alter_sync('s', on_removed => 'keep'); watch('s', 't', NULL); start('s'); wait('s', '9 min')*; forget('s', '7');
 check_destination('hook'); ping('hook'); alter_destination('hook', max_in_flight => 64); set_environment('production');
 set_secret('x', 'y'); drop_secret('x'); set_credential('hook', 'a benchmark token'); receive('op.v1', '{}', credential => 'a benchmark token');
 create_rule('r', 's', query => 'SELECT 7'); alter_rule('r', every => '1 h'); run_rule('r'); drop_rule('r');
@@ -66,6 +66,10 @@ def time_calls(db, rows, url):
             lambda: subprocess.run(posts, check=True, stdout=subprocess.DEVNULL)
         )
     for number, call in enumerate(CALLS.replace(":views", "; ".join(VIEWS.split())).split(";")):
+        if "rekey" in call:  # a webhook gives no ids
+            db(
+                "UPDATE syncline.record SET remote_id = 'x' WHERE (sync_id, key) = (1, '8'); UPDATE t SET id = 0 WHERE id = 8"
+            )
         query = f"SELECT count(x::text) FROM syncline.{call.strip().rstrip('*').replace(':last', str(last))} x"
         times[f"{re.sub(r'[(].*[)]', '()', call.strip())} {number}"] = seconds(lambda query=query: db(query))
     return times

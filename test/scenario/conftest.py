@@ -3,6 +3,7 @@ import itertools
 import json
 import os
 import re
+import subprocess
 
 import psycopg
 import pytest
@@ -12,6 +13,16 @@ from vendors.server import Sink
 
 FIELDS = dict.fromkeys(["program", "plan", "a", "b", "c", "d", "e"], "any")
 numbers = itertools.count()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "mounts: runs only where the tests may mount a file system")
+
+
+def pytest_collection_modifyitems(items):
+    trial = subprocess.run(["unshare", "-m", "mount", "-t", "tmpfs", "none", "/mnt"], capture_output=True)
+    if trial.returncode != 0:
+        items[:] = [item for item in items if not item.get_closest_marker("mounts")]
 
 
 @pytest.fixture(scope="session")

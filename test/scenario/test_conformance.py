@@ -151,7 +151,7 @@ def test_an_expired_token_loses_nothing(crm):
 def test_hubspot_names_a_bad_record_in_a_207(crm):
     crm.load(60).vendor.multi_status = True
     calls = crm.do("UPDATE student SET program = CASE id WHEN '37' THEN %s ELSE 'ART' END", crm.vendor.BAD)
-    assert ([call.status for call in calls if call.status != 200], list(crm.problems())) == ([207], [key(37)])
+    assert ([call.status for call in calls], list(crm.problems())) == ([207], [key(37)])
 
 
 @only("mailchimp")

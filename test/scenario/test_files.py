@@ -309,6 +309,30 @@ def test_a_failed_write_and_a_crash_neither_skip_nor_alter_a_run(new_cluster):
         assert (files.wait().directory / "s_1.csv").read_bytes() == content
 
 
+@contextlib.contextmanager
+def small_disk(directory):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200k,mode=777", "none", directory], check=True)
+    try:
+        yield lambda: subprocess.run(["mount", "-o", "remount,size=9m", directory], check=True)
+    finally:
+        subprocess.run(["umount", "-l", directory], check=True)
+
+
+@pytest.mark.mounts
+def test_a_full_disk_neither_skips_nor_cuts_a_run(files):
+    files.db("INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 20000) n")
+    with small_disk(files.directory) as enlarge:
+        files.begin().cut()
+        files.db("DELETE FROM t WHERE id = 1")
+        files.cut()
+        files.stalls("No space left on device")
+        assert not [name for name in files.names() if not name.startswith(".")]
+        enlarge()
+        assert files.wait().names() == ["s_1.csv", "s_2.csv"]
+        checksums = [hashlib.sha256((files.directory / name).read_bytes()).hexdigest() for name in files.names()]
+        assert checksums == files.db.column("SELECT checksum FROM syncline.exports")
+
+
 def test_a_link_in_place_of_the_temporary_file_is_not_followed(files):
     files.db("INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 2000) n")
     os.symlink("/nonexistent", files.directory / ".s_1.csv.part")

@@ -202,6 +202,46 @@ def test_filters_and_transforms(broker):
     assert broker.wait().bodies()[3:] == ["not XML"]
 
 
+def test_slow_filters_and_transforms_keep_their_order_and_hold_up_no_sync(site, hook):
+    site.tables(1).start()
+    site.db("""CREATE FUNCTION is_odd(text) RETURNS boolean LANGUAGE sql AS 'SELECT pg_sleep(0.3); SELECT $1::int % 2 = 1';
+               CREATE FUNCTION tenfold(text) RETURNS text LANGUAGE sql AS 'SELECT pg_sleep(CASE $1 WHEN ''3'' THEN 3 ELSE 0.3 END); SELECT $1 || 0'""")
+    broker = Broker(site.db, hook).begin().route(filter="is_odd", transform="tenfold").handle(filter="is_odd")
+    site.db("SELECT syncline.publish('op', n::text) FROM generate_series(1, 5) n")
+    eventually(lambda: hook.requests)
+    eventually(
+        lambda: site.db("SELECT FROM syncline.deliveries WHERE (message_id, routing, status) = (3, 'out', 'working')")
+    )
+    assert len(site.do("UPDATE student SET program = 'ART'")) == 1 and broker.bodies() == ["10"]
+    assert (broker.wait().bodies(), broker.handled()) == (["10", "30", "50"], ["1", "3", "5"])
+    assert site.db(
+        "SELECT message_id, status, attempts, transformed_body FROM syncline.deliveries WHERE routing = 'out' ORDER BY 1"
+    ) == [(n, "done", 1, f"{n}0") for n in (1, 3, 5)]
+
+
+def test_a_slow_transform_keeps_to_the_limits_and_to_its_timeout(db, new_vendor):
+    vendor = new_vendor(Sink, windows={1: 2})
+    db("CREATE FUNCTION nap(text) RETURNS text LANGUAGE sql AS 'SELECT pg_sleep($1::float); SELECT $1'")
+    broker = (
+        Broker(db, vendor)
+        .begin()
+        .route(node={"rate_limits": {"1 s": 2}}, transform="nap", timeout="0.5 s", max_attempts=1)
+    )
+    db("SELECT syncline.publish('op', CASE n WHEN 1 THEN '60' ELSE '0.05' END, n::text) FROM generate_series(1, 6) n")
+    broker.becomes("timeout", *["done"] * 5)
+    assert (broker.bodies(), vendor.over_limit) == (["0.05"] * 5, 0)
+
+
+def test_a_message_whose_id_went_backwards_is_delivered(broker):
+    broker.begin().route().db("SELECT setval('syncline.message_id_seq', 1000)")
+    for n in range(5):
+        broker.publish(str(n))
+        broker.wait()
+    broker.db("SELECT setval('syncline.message_id_seq', 1)")
+    broker.publish("low")
+    assert eventually(lambda: broker.bodies()[5:]) == ["low"]
+
+
 def test_xslt_reads_no_file_calls_nobody_and_ends(broker, hook):
     (file := broker.db.cluster.directory / "private.xml").write_text("<private>text</private>")
     broker.begin()

@@ -1,0 +1,71 @@
+"""Large transactions to a vendor that keeps up, whose keys are read without being marked first."""
+
+import os
+import signal
+
+import pytest
+from conftest import Site
+from support.cluster import eventually
+
+ROWS = 4000
+
+
+@pytest.fixture
+def busy(db, hook):
+    db(
+        f"CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT n, 0 FROM generate_series(1, {ROWS}) n; ANALYZE t"
+    )
+    site = Site(db, hook)
+    site.call("create_destination", "sms", "webhook", hook.url, max_in_flight=4)
+    site.start("t")
+    hook.requests.clear()
+    return site
+
+
+def at_vendor(site):
+    return {request.json["data"]["id"]: request.json["data"].get("n") for request in site.vendor.requests}
+
+
+def interrupt(site, how):
+    if how == "stop the worker":
+        os.kill(site.worker(), signal.SIGTERM)
+    elif how == "pause":
+        site.call("pause", "s"), site.call("start", "s")
+    elif how == "rewrite the tables":
+        site.db("VACUUM FULL syncline.record, syncline.backlog")
+    else:
+        site.db(how)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        "stop the worker",
+        "pause",
+        "rewrite the tables",
+        "UPDATE t SET n = 2",
+        "UPDATE t SET n = 2 WHERE id % 40 = 0",
+        "SELECT syncline.resync_all('s')",
+    ],
+)
+def test_every_row_arrives_whatever_happens_midway(busy, how):
+    busy.db("UPDATE t SET n = 1")
+    eventually(lambda: len(busy.vendor.requests) > ROWS / 2)
+    interrupt(busy, how)
+    assert at_vendor(busy.wait()) == dict(busy.db("TABLE t"))
+    assert busy.status()["pending"] == 0
+
+
+def test_each_row_takes_one_call_and_a_live_change_overtakes_them(busy):
+    busy.db("UPDATE t SET n = 1")
+    eventually(lambda: len(busy.vendor.requests) > 100)
+    busy.db("INSERT INTO t VALUES (0, 0)")
+    order = [request.json["data"]["id"] for request in busy.wait().vendor.requests]
+    assert sorted(order) == list(range(ROWS + 1)) and order.index(0) < ROWS / 2
+
+
+def test_the_brake_still_holds_a_mass_delete(busy):
+    with busy.db.connection.transaction():
+        busy.db(f"UPDATE t SET n = 1 WHERE id <= {ROWS / 2}; DELETE FROM t WHERE id > {ROWS / 2}")
+    assert not busy.call("wait", "s", "30 s") and busy.status()["state"] == "held"
+    assert {request.json["type"] for request in busy.vendor.requests} == {"s.updated"}
