@@ -116,7 +116,8 @@ CREATE TABLE syncline.watch (  -- positional: Watch in src/capture/watch.hpp
 CREATE INDEX watch_relation ON syncline.watch (relation);
 
 -- No index and no TOAST, for the writers' sake. Vacuum does not truncate it, which would lock them out.
-CREATE TABLE syncline.change_log (  -- positional
+CREATE TABLE syncline.change_log (  -- positional, and the same in every version, so that no write fails during an upgrade
+  at timestamptz NOT NULL,  -- only for status
   sync_id int NOT NULL,
   watch_id int NOT NULL,
   bulk boolean NOT NULL,

@@ -9,7 +9,7 @@ CREATE FUNCTION syncline._worker_state() RETURNS text LANGUAGE c AS 'MODULE_PATH
 CREATE FUNCTION syncline._lock(id int, kind text DEFAULT 'sync') RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'syncline_take_lock';
 CREATE FUNCTION syncline._wake() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'syncline_wake';
 CREATE FUNCTION syncline._invalidate(own_table text) RETURNS void LANGUAGE c STRICT
-  AS 'MODULE_PATHNAME', 'syncline_announce';
+  AS 'MODULE_PATHNAME', 'syncline_invalidate';
 CREATE FUNCTION syncline._local_time(at timestamptz, time_zone text) RETURNS timestamp LANGUAGE c STABLE STRICT
   AS 'MODULE_PATHNAME', 'syncline_local_time';
 CREATE FUNCTION syncline._refuse_quietly(message text, hint text) RETURNS void LANGUAGE c STRICT

@@ -1,13 +1,5 @@
 -- Finding objects by name, and what the caller may do with them.
 
-CREATE FUNCTION syncline._require(value anyelement, argument text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-  IF value IS NULL OR btrim(value::text) = '' THEN
-    RAISE '% must not be null or empty', argument USING ERRCODE = 'null_value_not_allowed',
-      HINT = format('Give %s => ...', argument);
-  END IF;
-END $$;
-
 CREATE FUNCTION syncline._unknown(kind text, name text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   known text[];
@@ -101,3 +93,19 @@ BEGIN ATOMIC
            WHERE w.sync_id = s.id AND (c.relrowsecurity OR NOT has_table_privilege(r.oid, c.oid, 'SELECT')))
   FROM syncline.sync s, pg_roles r WHERE r.rolname = role AND syncline._may_see(r.oid, s);
 END;
+
+-- What has an owner that was dropped is any admin's.
+CREATE FUNCTION syncline._owns(owner oid) RETURNS boolean LANGUAGE sql STABLE
+RETURN NOT EXISTS (SELECT FROM pg_roles WHERE oid = owner) OR pg_has_role(syncline._caller(), owner, 'USAGE');
+
+CREATE FUNCTION syncline._require_owner(kind text, name text, owner oid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  IF NOT syncline._owns(owner) THEN
+    RAISE 'must be owner of % "%"', kind, name USING ERRCODE = 'insufficient_privilege', HINT = format('It belongs to %s.', owner::regrole);
+  END IF;
+END $$;
+
+-- For whoever is to see the values of every changed row.
+CREATE FUNCTION syncline._may_read_all(role oid, source regclass) RETURNS boolean LANGUAGE sql STABLE
+RETURN (SELECT has_table_privilege(role, oid, 'SELECT') AND (NOT relrowsecurity OR pg_has_role(role, relowner, 'USAGE'))
+        FROM pg_class WHERE oid = source);

@@ -72,11 +72,7 @@ DECLARE
   was syncline._here;
   stopped text;
 BEGIN
-  IF wanted IS NULL OR wanted NOT IN ('production', 'test') THEN
-    RAISE 'environment cannot be "%"', environment USING ERRCODE = 'invalid_parameter_value',
-      HINT = 'It must be ''production'' or ''test''.';
-  END IF;
-  PERFORM syncline._caller();
+  PERFORM syncline._caller(), syncline._require_one_of(coalesce(wanted, ''), 'environment', '{production, test}');
   PERFORM syncline._lock(id) FROM (SELECT id FROM syncline.sync ORDER BY id) s;
   SELECT * INTO was FROM syncline._here;
 

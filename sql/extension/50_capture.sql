@@ -145,3 +145,31 @@ RETURN (
   WHERE i.indrelid = relation AND i.indisvalid AND i.indpred IS NULL
     AND cardinality(leading_columns) = cardinality(columns) AND leading_columns @> columns
   ORDER BY i.indnkeyatts, i.indexrelid LIMIT 1);
+
+-- Before DROP EXTENSION, which would otherwise lock our tables and then wait for a writer that needs them to commit. It waits
+-- long for a table only while it holds no other.
+CREATE FUNCTION syncline._lock_out_writers() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  tables regclass[] := ARRAY(SELECT DISTINCT tgrelid FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid WHERE pronamespace = 'syncline'::regnamespace);
+  callers_timeout text := current_setting('lock_timeout');
+  busy regclass := tables[1];
+  holds_one boolean;
+BEGIN
+  WHILE busy IS NOT NULL LOOP
+    holds_one := false;
+    BEGIN
+      EXECUTE format('LOCK ONLY %s IN ACCESS EXCLUSIVE MODE', busy);
+      holds_one := true;
+      SET LOCAL lock_timeout = '50ms';
+      FOREACH busy IN ARRAY tables LOOP
+        EXECUTE format('LOCK ONLY %s IN ACCESS EXCLUSIVE MODE', busy);
+      END LOOP;
+      PERFORM set_config('lock_timeout', callers_timeout, true);
+      RETURN;
+    EXCEPTION WHEN lock_not_available THEN
+      IF NOT holds_one THEN
+        RAISE;
+      END IF;
+    END;
+  END LOOP;
+END $$;

@@ -1,21 +1,5 @@
 -- Defining syncs.
 
--- Column names as the source spells them. One typed in another letter case is taken if only one column fits.
-CREATE FUNCTION syncline._column_names(source regclass, names text[]) RETURNS text[] LANGUAGE sql STABLE STRICT
-RETURN ARRAY(
-  SELECT spelt FROM unnest(names) WITH ORDINALITY n(name, position), LATERAL (
-    SELECT CASE WHEN count(*) = 1 AND NOT bool_or(attname = n.name) THEN min(attname::text) ELSE coalesce(n.name, '') END
-    FROM pg_attribute WHERE attrelid = source AND attnum > 0 AND lower(attname::text) = lower(btrim(n.name))) a(spelt)
-  GROUP BY spelt ORDER BY min(position));
-
-CREATE FUNCTION syncline._all_columns(source regclass) RETURNS text[] LANGUAGE sql STABLE
-RETURN ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = source AND attnum > 0 AND NOT attisdropped ORDER BY attnum);
-
-CREATE FUNCTION syncline._index_columns(index pg_index) RETURNS text[] LANGUAGE sql STABLE
-RETURN ARRAY(
-  SELECT attname::text FROM generate_series(0, (index).indnkeyatts - 1) n
-  JOIN pg_attribute ON attrelid = (index).indrelid AND attnum = (index).indkey[n] ORDER BY n);
-
 CREATE FUNCTION syncline._validate_sync(s syncline.sync) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   IF (SELECT relkind NOT IN ('r', 'p', 'v', 'm', 'f') OR relpersistence = 't' OR relnamespace = 'syncline'::regnamespace
@@ -30,10 +14,8 @@ BEGIN
       USING ERRCODE = 'invalid_parameter_value', HINT = 'Name the key with key_columns => ''{column}''.';
   ELSIF (SELECT url IS NULL FROM syncline.destination WHERE id = s.destination_id) THEN
     RAISE 'the destination only sends to us' USING ERRCODE = 'wrong_object_type', HINT = 'Give one that has a URL.';
-  ELSIF s.on_removed NOT IN ('keep', 'clear', 'delete') THEN
-    RAISE 'on_removed cannot be "%"', s.on_removed USING ERRCODE = 'invalid_parameter_value',
-      HINT = 'It must be keep, clear or delete.';
   END IF;
+  PERFORM syncline._require_one_of(s.on_removed, 'on_removed', '{keep, clear, delete}');
   PERFORM syncline._local_time(now(), s.time_zone);
 END $$;
 
@@ -66,8 +48,7 @@ BEGIN
   PERFORM syncline._require(name, 'name'), syncline._require(source, 'source'), syncline._require(destination, 'destination');
   d := syncline._destination(destination, keep => true);
   s := (nextval('syncline.sync_id_seq'), name, d.id, source, source::text,
-        coalesce(syncline._column_names(source, key_columns),
-                 (SELECT syncline._index_columns(i) FROM pg_index i WHERE indrelid = source AND indisprimary)),
+        coalesce(syncline._column_names(source, key_columns), syncline._primary_key(source)),
         coalesce(syncline._column_names(source, columns), syncline._all_columns(source)),
         coalesce(time_zone, current_setting('TimeZone')),
         coalesce(lower(btrim(on_removed)), syncline._check_connector((syncline._connector(d.connector)).definition)),
@@ -151,10 +132,7 @@ BEGIN
   PERFORM syncline._require(source, 'source');
   IF (SELECT relkind FROM pg_class WHERE oid = source) NOT IN ('r', 'p') THEN
     RAISE '% is not a table', source USING ERRCODE = 'wrong_object_type', HINT = 'Only tables can have triggers.';
-  ELSIF keys_query IS NOT NULL AND NOT (has_table_privilege(s.owner, source, 'SELECT') AND (
-    pg_has_role(s.owner, (SELECT relowner FROM pg_class WHERE oid = source), 'USAGE')
-    OR NOT (SELECT relrowsecurity FROM pg_class WHERE oid = source))) THEN
-    -- The query sees values of every changed row.
+  ELSIF keys_query IS NOT NULL AND NOT syncline._may_read_all(s.owner, source) THEN
     RAISE 'permission denied for all rows of %', source USING ERRCODE = 'insufficient_privilege';
   END IF;
   DELETE FROM syncline.hand_watch h WHERE h.sync_id = s.id AND (h.relation = source OR h.relation_name = source::text);

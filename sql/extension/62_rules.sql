@@ -130,9 +130,8 @@ DECLARE
                          WHEN num_nonnulls(r.source, r.key_columns, r.stamp_column, r.overlap) > 0 AND r.kind <> 'audit'
                            THEN 'source, key_columns, stamp_column or overlap' END;
 BEGIN
-  IF (r.kind IN ('audit', 'query', 'scan', 'stale')) IS NOT TRUE THEN
-    RAISE 'kind cannot be "%"', r.kind USING ERRCODE = 'invalid_parameter_value', HINT = 'It must be audit, query, scan or stale.';
-  ELSIF misplaced IS NOT NULL THEN
+  PERFORM syncline._require_one_of(coalesce(r.kind, ''), 'kind', '{audit, query, scan, stale}');
+  IF misplaced IS NOT NULL THEN
     RAISE 'a % rule has no %', r.kind, misplaced USING ERRCODE = 'invalid_parameter_value', HINT = 'Leave it out, or give another kind.';
   ELSIF r.every < '1 second' OR r.every > '100 years' OR r.overlap < '0' OR r.stale_after < '0' OR r.row_limit < 0 OR r.adhoc_limit < 0 THEN
     RAISE 'an interval or limit of rule "%" is out of range', r.name USING ERRCODE = 'invalid_parameter_value',

@@ -173,7 +173,7 @@ BEGIN ATOMIC
        -- Changes that have not reached their records yet. A rescan counts as one.
        LATERAL (SELECT coalesce(sum(coalesce(cardinality(keys) / coalesce(nullif(cardinality(w.captured), 0), 1), 1)), 0) AS pending,
                        min(marked_at) AS oldest
-                FROM (SELECT watch_id, keys, NULL::timestamptz FROM syncline.change_log WHERE sync_id = s.id
+                FROM (SELECT watch_id, keys, at FROM syncline.change_log WHERE sync_id = s.id
                       UNION ALL SELECT watch_id, keys, marked_at FROM syncline.backlog WHERE sync_id = s.id
                       UNION ALL SELECT 0, NULL, requested_at FROM syncline.scan
                                 WHERE sync_id = s.id
@@ -193,3 +193,32 @@ SELECT s.name AS sync, w.relation AS source, ('{key, lookup, rescan, schedule}':
 FROM syncline.watch w JOIN syncline.sync s ON s.id = w.sync_id
 GROUP BY s.name, w.relation, w.method ORDER BY s.name, w.relation::text, w.method;
 COMMENT ON VIEW syncline.sources IS 'The tables under each sync, and how a change to each leads to keys.';
+
+CREATE FUNCTION syncline.check_destination(name text, timeout interval DEFAULT '30 seconds')
+RETURNS TABLE (environment text, url text, auth_valid boolean, tenant text, missing_fields text[], problem text)
+LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+  d syncline.destination := syncline._destination(name);
+  e syncline._endpoint := (SELECT x FROM syncline._endpoint x WHERE destination_id = d.id);
+  t syncline.destination_state;
+BEGIN
+  PERFORM syncline._caller(), syncline._require_read_committed(), syncline._require(timeout, 'timeout');
+  environment := e.environment;
+  url := e.url;
+  problem := coalesce(CASE WHEN e.url IS NULL THEN e.reason END, syncline._secret_problem(e.secret_name, syncline._writes_files(e.destination_id)));
+  IF problem IS NULL AND NOT syncline._check_now(d.id, timeout) THEN
+    problem := 'the worker made no check in time: it is not running, the quota is spent, or the vendor is slow. See syncline.status.';
+  ELSIF problem IS NULL THEN
+    SELECT * INTO t FROM syncline.destination_state x WHERE (x.destination_id, x.environment) = (d.id, e.environment);
+    auth_valid := t.auth_valid;
+    tenant := t.seen_tenant;
+    IF t.auth_valid IS NOT FALSE AND t.catalog IS NOT NULL THEN
+      missing_fields := ARRAY(SELECT unnest(custom_fields) FROM syncline.sync WHERE destination_id = d.id EXCEPT SELECT unnest(t.catalog) ORDER BY 1);
+    END IF;
+    problem := coalesce(syncline._tenant_problem(d.id), CASE WHEN t.auth_valid IS NOT TRUE THEN syncline._trouble(d.id) END,
+                        CASE WHEN t.auth_valid IS NULL THEN (SELECT c.error FROM syncline.call c WHERE c.destination_id = d.id AND NOT c.kept ORDER BY c.at DESC LIMIT 1) END,
+                        CASE WHEN missing_fields <> '{}' THEN 'define the missing fields at the vendor, or leave them out with alter_sync.' END);
+  END IF;
+  RETURN NEXT;
+END $$;
+COMMENT ON FUNCTION syncline.check_destination IS 'Asks the vendor now: whether the token works, whose it is, and which custom fields it lacks.';

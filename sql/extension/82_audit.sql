@@ -91,9 +91,8 @@ BEGIN
   PERFORM syncline._require_owner(source);
   IF (SELECT relkind NOT IN ('r', 'p') OR relpersistence = 't' FROM pg_class WHERE oid = source) THEN
     RAISE '% cannot be audited', source USING ERRCODE = 'wrong_object_type', HINT = 'Give a table that is not temporary.';
-  ELSIF retention <= '0' THEN
-    RAISE 'retention cannot be %', retention USING ERRCODE = 'invalid_parameter_value', HINT = 'Leave it out to keep everything.';
   END IF;
+  PERFORM syncline._require_positive(retention, 'retention');
   EXECUTE format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', source);
   name := coalesce((SELECT x.target::text FROM syncline.audited x JOIN pg_class c ON c.oid = x.target WHERE x.source = audit.source),
                    syncline._derived_name(source, 'audit_', ''));
@@ -202,9 +201,9 @@ BEGIN
       IF syncline._execute_as(syncline._owner_of(a.target), format(
         'DELETE FROM %1$s WHERE ctid = ANY (ARRAY(SELECT ctid FROM %1$s WHERE audit_stamp < %2$L ORDER BY audit_stamp LIMIT 10000)) RETURNING 1',
         a.target, to_json(clock_timestamp() - a.retention) #>> '{}')) = 10000 THEN
-        again := clock_timestamp() + '20 ms';
+        again := clock_timestamp();
       END IF;
-    EXCEPTION WHEN OTHERS THEN
+    EXCEPTION WHEN OTHERS OR query_canceled THEN
       RAISE LOG 'syncline: could not apply the retention of %: %', a.target, SQLERRM;
     END;
   END LOOP;

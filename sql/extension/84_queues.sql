@@ -21,29 +21,6 @@ BEGIN ATOMIC
   SELECT syncline._require_read_committed(), syncline._lock(the_queue, 'queue'), syncline._catch_up(the_queue), syncline._wake();
 END;
 
-CREATE FUNCTION syncline._require_owner(kind text, name text, owner oid) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-  -- One whose owner was dropped is any admin's.
-  IF EXISTS (SELECT FROM pg_roles WHERE oid = owner) AND NOT pg_has_role(syncline._caller(), owner, 'USAGE') THEN
-    RAISE 'must be owner of % "%"', kind, name USING ERRCODE = 'insufficient_privilege', HINT = format('It belongs to %s.', owner::regrole);
-  END IF;
-END $$;
-
-CREATE FUNCTION syncline._require_one_of(value text, argument text, choices text[]) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-  IF value <> ALL (choices) THEN
-    RAISE '% cannot be "%"', argument, value USING ERRCODE = 'invalid_parameter_value',
-      HINT = format('It must be one of %s.', array_to_string(choices, ', '));
-  END IF;
-END $$;
-
-CREATE FUNCTION syncline._require_positive(value interval, argument text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-  IF value <= '0' THEN
-    RAISE '% cannot be %', argument, value USING ERRCODE = 'invalid_parameter_value', HINT = 'It must be a positive interval.';
-  END IF;
-END $$;
-
 CREATE FUNCTION syncline.create_queue(
   name text, ordered boolean DEFAULT true, paused boolean DEFAULT false, retention interval DEFAULT '7 days'
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$

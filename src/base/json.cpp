@@ -14,7 +14,8 @@ const Json& null_json() {
 
 class ExactParser final : public nlohmann::json_sax<Json> {
  public:
-  ExactParser(Json& root, size_t most_depth) : most_depth_(most_depth), next_(&root) {}
+  ExactParser(Json& root, size_t most_depth, size_t most_values)
+      : most_depth_(most_depth), values_left_(most_values), next_(&root) {}
 
   bool null() override { return put(nullptr); }
   bool boolean(bool value) override { return put(value); }
@@ -43,10 +44,10 @@ class ExactParser final : public nlohmann::json_sax<Json> {
   bool put(Json value) {
     if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
     *next_ = std::move(value);
-    return true;
+    return values_left_-- > 0;
   }
   bool open(Json container) {
-    put(std::move(container));
+    if (!put(std::move(container))) return false;
     open_.push_back(next_);
     return open_.size() <= most_depth_;
   }
@@ -56,6 +57,7 @@ class ExactParser final : public nlohmann::json_sax<Json> {
   }
 
   size_t most_depth_;
+  size_t values_left_;
   Json* next_;
   std::vector<Json*> open_;
 };
@@ -134,15 +136,17 @@ void write(const Json& value, std::string& out) {
 
 std::optional<Json> try_parse_json(std::string_view text, size_t most_depth) {
   Json result;
-  ExactParser parser(result, most_depth);
+  ExactParser parser(result, most_depth, kMaxJsonValues);
   if (!Json::sax_parse(text, &parser)) return std::nullopt;
   return result;
 }
 
 Json parse_json(std::string_view text) {
-  std::optional<Json> result = try_parse_json(text);
-  if (!result) throw invalid(quote(text) + " is not JSON, or nests deeper than 64 levels");
-  return std::move(*result);
+  Json result;
+  ExactParser parser(result, kMaxJsonDepth, SIZE_MAX);
+  if (!Json::sax_parse(text, &parser))
+    throw invalid(quote(text) + " is not JSON, or nests deeper than 64 levels");
+  return result;
 }
 
 Text check_json(std::string_view text) {

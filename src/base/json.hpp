@@ -12,7 +12,10 @@ using Json = nlohmann::json;
 
 inline constexpr size_t kMaxJsonDepth = 64;
 
-// Empty if the text is not JSON, or nests deeper.
+// Each takes up to 100 bytes of memory, and may take only three of text.
+inline constexpr size_t kMaxJsonValues = 1'000'000;
+
+// For text from outside. Empty if it is not JSON, nests deeper, or has too many values.
 std::optional<Json> try_parse_json(std::string_view text, size_t most_depth = kMaxJsonDepth);
 Json parse_json(std::string_view text);
 // Throws unless it is JSON within that depth. It builds nothing, and returns the text of a

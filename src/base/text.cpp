@@ -60,6 +60,10 @@ std::string expand(std::string_view pattern, const std::function<std::string(std
   }
 }
 
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80U; });
+}
+
 bool has_control(std::string_view text) {
   return std::any_of(text.begin(), text.end(), [](char c) { return c >= 0 && c < ' '; });
 }

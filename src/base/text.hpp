@@ -33,6 +33,7 @@ bool contains(const Range& range, const Item& item) {
 
 inline Texts to_texts(const Names& names) { return {names.begin(), names.end()}; }
 
+bool is_ascii(std::string_view text);
 bool has_control(std::string_view text);
 
 }  // namespace syncline

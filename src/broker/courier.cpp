@@ -19,6 +19,7 @@ void Courier::reload(std::shared_ptr<const Definitions> definitions) {
   std::erase_if(posts_, [&](const auto& post) { return !all_->routings.contains(post.first); });
   for (const auto& [id, routing] : all_->routings)
     if (all_->operations.at(routing.operation_id).queue_id == queue_id_) posts_.try_emplace(id);
+  for (auto& [id, post] : posts_) post.errands.forget_kept();
   prune_at_ = std::min(prune_at_, now() + queue().retention);
   has_recovered_ = opened_;  // whatever was wrong may have been mended
   look_again();
@@ -105,9 +106,9 @@ bool Courier::send(Lanes& lanes, const Routing& routing, Delivery& delivery, con
 bool Courier::prepare(Lanes& lanes, Messages& messages, const Routing& routing, Delivery& delivery) {
   if (!routing.handler && !delivery.unfiltered) {
     const Message message = delivery.message(messages);
-    Text body;
+    Text body = posts_.at(routing.id).errands.take_kept(delivery);
     try {
-      body = QuickCode(all_).outgoing(routing, message);
+      if (!body) body = QuickCode(all_).outgoing(routing, message);
     } catch (const Error& error) {
       settle_failure(lanes, routing, delivery, error);
       return false;
@@ -188,10 +189,14 @@ void Courier::settle_errand(Lanes& lanes, const Routing& routing, Delivery deliv
   if (delivery.status == Status::done) return lanes.finish(delivery, Status::done);
   if (handled.failure) return settle_failure(lanes, routing, delivery, *handled.failure);
   if (handled.is_left_out) return lanes.leave_out(delivery);
-  // A body is not kept until there is quota for it, since the delivery could not be cancelled meanwhile.
-  if (!handled.body || queue().paused || find_destination_(routing.destination_id.value_or(0)) == nullptr ||
-      budget(routing, delivery.line()) == 0)
+  if (!handled.body) return lanes.put_back(delivery);
+  // It does not stay claimed until there is quota for it, since it could not be cancelled meanwhile.
+  if (queue().paused || find_destination_(routing.destination_id.value_or(0)) == nullptr ||
+      budget(routing, delivery.line()) == 0) {
+    delivery.unfiltered = false;
+    post.errands.keep(delivery, *handled.body);
     return lanes.put_back(delivery);
+  }
   Messages messages;
   if (!send(lanes, routing, delivery, delivery.message(messages), *handled.body)) return;
   lanes.save(delivery);
@@ -225,7 +230,7 @@ void Courier::route_arrivals(Lanes& lanes) {
   const Routed routed = fan_out(UserCode(all_), queue(), lanes, floor_.begin(),
                                 is_brisk && arrivals_ == 1 ? kBriskFanOut : kLargestFanOut);
   floor_.end(routed.last);
-  if (routed.last == 0) arrivals_ = 0;
+  arrivals_ = routed.last == 0 ? 0 : std::max<int64_t>(arrivals_, 1);
   if (routed.last != 0) unflushed_from_ = std::min(unflushed_from_, routed.first);
 }
 

@@ -38,6 +38,16 @@ const std::map<int64_t, Handled>& Errands::hear() {
   return heard_;
 }
 
+void Errands::keep(const Delivery& delivery, std::string body) {
+  if (kept_.size() >= 2 * kLargestBatch) kept_.clear();  // of deliveries that have since been cancelled
+  kept_[delivery.message_id] = {delivery.edited, std::move(body)};
+}
+
+Text Errands::take_kept(const Delivery& delivery) {
+  auto kept = kept_.extract(delivery.message_id);
+  return kept && kept.mapped().first == delivery.edited ? Text(std::move(kept.mapped().second)) : Text();
+}
+
 void Errands::committed(int routing_id) {
   heard_.clear();
   if (added_.empty()) return;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "broker/handler.hpp"
+#include "broker/lanes.hpp"
 
 namespace syncline {
 
@@ -19,6 +20,11 @@ class Errands {
   // By message id. They come again until a transaction commits.
   const std::map<int64_t, Handled>& hear();
 
+  // A body for which there was no quota. Making it again at each opening, the routing would always come last.
+  void keep(const Delivery& delivery, std::string body);
+  Text take_kept(const Delivery& delivery);
+  void forget_kept() { kept_.clear(); }
+
   // Hands over what was added.
   void committed(int routing_id);
   void aborted() { added_.clear(); }
@@ -31,6 +37,7 @@ class Errands {
   std::optional<Time> handed_at_;
   size_t batch_ = 1;  // what is handed over cannot be cancelled or paused, so only quick code gets many
   std::map<int64_t, Handled> heard_;
+  std::map<int64_t, std::pair<Text, std::string>> kept_;  // with the edit that it was made from
 };
 
 }  // namespace syncline

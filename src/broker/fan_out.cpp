@@ -37,9 +37,8 @@ void route(const UserCode& code, Lanes& lanes, const Routing& routing, const Mes
     lanes.hold(delivery, *message.deliver_at);
   else
     lanes.join(delivery);
-  if (!message.flawed) return;
-  delivery.error =
-      "the row has bytes that are no characters in this database's encoding, which the body shows as \"?\"";
+  if (!message.flawed || delivery.unfiltered) return;
+  delivery.error = kFlaw;
   lanes.stop(delivery, Status::error);
 }
 

@@ -39,6 +39,8 @@ void handle(int routing_id, int attempt, Handled& result) {
   if (delivery->edited) message.body = *delivery->edited;
   if (delivery->unfiltered && !code.passes(routing, message)) {
     result.is_left_out = true;
+  } else if (delivery->unfiltered && message.flawed && !delivery->edited && delivery->error != kFlaw) {
+    throw Error("22021", kFlaw);  // once, as fan_out() does for the others
   } else if (!routing.handler) {
     result.body = code.outgoing(routing, message);
   } else if (!pg::sql(  // first, so that a later worker that claims it again waits, and then finds it done

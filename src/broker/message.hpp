@@ -7,6 +7,9 @@
 
 namespace syncline {
 
+inline constexpr const char* kFlaw =
+    "the row has bytes that are no characters in this database's encoding, which the body shows as \"?\"";
+
 struct Message {
   int64_t id = 0;
   int queue_id = 0;

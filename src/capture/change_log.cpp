@@ -12,7 +12,7 @@ using Length = uint16_t;
 constexpr size_t kMemoryCap = size_t{8} << 20U;
 constexpr Length kNull = UINT16_MAX;
 constexpr size_t kRowBytes = 3900;  // two rows to a page; the log has no TOAST table
-constexpr std::array<Oid, 4> kLogColumns{INT4OID, INT4OID, BOOLOID, TEXTARRAYOID};
+constexpr std::array<Oid, 5> kLogColumns{TIMESTAMPTZOID, INT4OID, INT4OID, BOOLOID, TEXTARRAYOID};
 
 struct Batch {
   int sync_id;
@@ -41,10 +41,10 @@ Batch& batch_for(const Watch& watch) {
 
 // These two run under pg::call.
 void insert_row(Relation log, const Batch& batch, ArrayType* keys) {
-  std::array<Datum, 4> values{Int32GetDatum(batch.sync_id), Int32GetDatum(batch.watch_id),
-                              BoolGetDatum(batch.rescan || batch.keys > kMostLiveKeys),
-                              PointerGetDatum(keys)};
-  std::array<bool, 4> nulls{false, false, false, keys == nullptr};
+  std::array<Datum, 5> values{
+      TimestampTzGetDatum(GetCurrentTimestamp()), Int32GetDatum(batch.sync_id), Int32GetDatum(batch.watch_id),
+      BoolGetDatum(batch.rescan || batch.keys > kMostLiveKeys), PointerGetDatum(keys)};
+  std::array<bool, 5> nulls{false, false, false, false, keys == nullptr};
   HeapTuple tuple = heap_form_tuple(RelationGetDescr(log), values.data(), nulls.data());
   simple_heap_insert(log, tuple);
   const BlockNumber block = ItemPointerGetBlockNumber(&tuple->t_self);
@@ -95,7 +95,7 @@ void write_batches() {
       if (!has_expected_shape(RelationGetDescr(log)))
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("syncline.change_log does not match the loaded library"),
-                errhint("Run ALTER EXTENSION syncline UPDATE."));
+                errhint("%s", pg::kVersionRemedy));
       for (const Batch& batch : pending.batches) insert_batch(log, batch);
       table_close(log, NoLock);
     });

@@ -6,7 +6,6 @@
 namespace syncline {
 
 inline constexpr size_t kMaxKeyBytes = 1000;
-inline constexpr size_t kMaxKeyParts = 16;
 
 // The key of the one record that stands for every source row whose key is null, empty or too long.
 inline const std::string kNoKey;

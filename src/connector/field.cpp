@@ -129,6 +129,8 @@ std::string plain_separators(std::string_view typed) {
   return text;
 }
 
+constexpr const char* kTooComplex = "nests 64 levels or deeper, or has over a million values";
+
 // A value must still be readable one level down, in its record.
 std::optional<Json> parse_member(const std::string& text) { return try_parse_json(text, kMaxJsonDepth - 1); }
 
@@ -151,7 +153,7 @@ Converted convert(const Field& field, ColumnKind kind, const Text& text) {
   std::string content(trim(*text));
   if (kind == ColumnKind::json) {
     std::optional<Json> value = parse_member(content);
-    if (!value) return fault("nests 64 levels or deeper");
+    if (!value) return fault(kTooComplex);
     if (value->is_array() && (field.type == "multi-choice" || value->empty()))
       return to_choices(field, *value);
     if (value->is_null() || (field.type == "any" && !value->is_string())) return {std::move(*value)};
@@ -163,7 +165,7 @@ Converted convert(const Field& field, ColumnKind kind, const Text& text) {
 Converted keep_as_is(ColumnKind kind, const Text& text) {
   if (!text || kind == ColumnKind::text) return {text ? Json(*text) : Json()};
   std::optional<Json> value = parse_member(*text);
-  if (!value && kind == ColumnKind::json) return fault("nests 64 levels or deeper");
+  if (!value && kind == ColumnKind::json) return fault(kTooComplex);
   return {value ? std::move(*value) : Json(*text)};  // NaN and Infinity
 }
 

@@ -161,6 +161,10 @@ void make_storable(char* bytes, size_t length) noexcept {
   }
 }
 
+void refuse_other_version() {
+  throw Error(sqlstate::kWrongState, "syncline's tables do not match its library", kVersionRemedy);
+}
+
 void require_storable(const std::string& text) { to_server(text); }
 
 std::string storable(std::string bytes) {
@@ -180,7 +184,8 @@ Oid find_own_relation(const char* name) {
 Oid own_relation(const char* name) {
   const Oid relation = find_own_relation(name);
   if (relation == InvalidOid)
-    throw Error(sqlstate::kUndefinedTable, std::string("syncline.") + name + " does not exist");
+    throw Error(sqlstate::kUndefinedTable, std::string("syncline.") + name + " does not exist",
+                kVersionRemedy);
   return relation;
 }
 

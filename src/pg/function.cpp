@@ -8,13 +8,22 @@ namespace {
 
 static_assert(sizeof(Datum) == sizeof(uintptr_t) && sizeof(CallConvention) == sizeof(Pg_finfo_record));
 
+constexpr size_t kLargestArgument = size_t{64} << 20U;
+constexpr std::array<Oid, 6> kTextTypes{TEXTOID, VARCHAROID, BYTEAOID, JSONOID, JSONBOID, XMLOID};
+
 Row arguments_of(FunctionCallInfo fcinfo, Oid& result_type) {
   Oid* types = nullptr;
   int count = 0;
   result_type = pg::call([&] { return get_func_signature(fcinfo->flinfo->fn_oid, &types, &count); });
   Row arguments;
+  arguments.reserve(count);
   for (int i = 0; i < count; ++i) {
     const Oid type = IsPolymorphicType(types[i]) ? get_fn_expr_argtype(fcinfo->flinfo, i) : types[i];
+    const bool is_text = contains(kTextTypes, type);
+    // Before it is copied. The exact limits come later, and are on its size as UTF-8 text.
+    if (is_text && !PG_ARGISNULL(i) &&
+        pg::call([&] { return toast_raw_datum_size(PG_GETARG_DATUM(i)); }) > kLargestArgument)
+      throw Error(sqlstate::kLimitExceeded, "a value is over 16 MB");
     arguments.push_back(to_value(PG_GETARG_DATUM(i), PG_ARGISNULL(i), type));
   }
   return arguments;

@@ -19,7 +19,7 @@ Value wake(const Row& /*arguments*/) {
   return {};
 }
 
-Value announce(const Row& arguments) {
+Value invalidate(const Row& arguments) {
   announce_change(arguments[0].text().c_str());
   return wake(arguments);
 }
@@ -58,7 +58,7 @@ Value local_time(const Row& arguments) {
 SYNCLINE_FUNCTION(caller)
 SYNCLINE_FUNCTION(take_lock)
 SYNCLINE_FUNCTION(wake)
-SYNCLINE_FUNCTION(announce)
+SYNCLINE_FUNCTION(invalidate)
 SYNCLINE_FUNCTION(identity)
 SYNCLINE_FUNCTION(local_time)
 

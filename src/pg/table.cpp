@@ -190,7 +190,7 @@ void Table::save(Stored& stored, Row row) {
   HeapTuple old = stored.tuple;
   if (old != nullptr && row == stored.row) return;
   RowWriter::Changed changed;
-  if (row.size() != s.datums.size()) Value().text();  // raises the error for a table of another version
+  if (row.size() != s.datums.size()) refuse_other_version();
   RowWriter& writer = s.start_writing();
   if (old != nullptr) heap_deform_tuple(old, s.shape, writer.values(), writer.nulls());
   for (size_t i = 0; i < row.size(); ++i) {

@@ -13,6 +13,10 @@ namespace syncline::pg {
 
 using ObjectId = unsigned int;
 
+inline constexpr const char* kVersionRemedy =
+    "Run ALTER EXTENSION syncline UPDATE, or restart the server after installing a new library.";
+[[noreturn]] void refuse_other_version();
+
 template <class T>
 inline constexpr bool kIsOptional = false;
 template <class T>
@@ -58,9 +62,7 @@ class Value {
   template <class T>
   const T& get() const {
     const T* value = null_ ? nullptr : std::get_if<T>(&data_);
-    if (value == nullptr)
-      throw Error(sqlstate::kInternal, "syncline's tables do not match its library",
-                  "Run ALTER EXTENSION syncline UPDATE.");
+    if (value == nullptr) refuse_other_version();
     return *value;
   }
 
@@ -85,8 +87,9 @@ using Rows = std::vector<Row>;
 // Assigns the columns of a row to the variables, in order.
 template <class... Targets>
 void unpack(const Row& row, Targets&... targets) {
+  if (row.size() < sizeof...(targets)) refuse_other_version();
   size_t column = 0;
-  ((targets = row.at(column++).template as<Targets>()), ...);
+  ((targets = row[column++].template as<Targets>()), ...);
 }
 
 template <class... Sources>

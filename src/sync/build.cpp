@@ -240,8 +240,10 @@ void read_marked(Sync& sync, Lane lane) {
   if (in_step && records.empty() && sync.stream && sync.can_stream())
     records = take_streamed(sync, store, limit);
   sync.hints.unread[lane] = records.size() == limit || (in_step && sync.is_streaming());
-  if (must_read_aside(sync) &&
-      std::erase_if(records, [](const Record& record) { return !record.spooled; }) > 0) {
+  if (must_read_aside(sync) && std::erase_if(records, [&](Record& record) {
+                                 if (!record.spooled) store.save(record);  // a streamed one has not been yet
+                                 return !record.spooled;
+                               }) > 0) {
     Names keys;
     for (const Record& record : store.in_stage(Stage::unread, lane, kKeysPerScan))
       if (!record.spooled) keys.push_back(record.key);

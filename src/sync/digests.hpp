@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -12,6 +13,9 @@ namespace syncline {
 class Digests {
  public:
   enum class Sight { unchanged, differs, again };
+
+  // Before any is added.
+  void reserve(size_t keys) { slots_.resize(std::max(slots_.size(), std::bit_ceil(keys * 4 / 3 + 1))); }
 
   // Key hashes with their digests. Together, so that their cache misses overlap.
   void add(const std::vector<std::pair<uint64_t, int64_t>>& keys) {

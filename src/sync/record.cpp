@@ -6,6 +6,7 @@ void Record::mark(const Mark& mark) {
   bulk = mark.lane == Lane::bulk && (bulk || !marked_at);
   marked_at = std::min(marked_at.value_or(kNever), mark.stamp);
   again_at = std::min(again_at.value_or(kNever), mark.stamp);
+  stamp = std::min(stamp, mark.stamp);
   ask = std::max(ask, mark.ask);
   cause = mark.cause;
   if (stage != Stage::in_flight) queue(Stage::unread, *marked_at);

@@ -66,6 +66,7 @@ struct Record {
   int64_t run = 0;  // of a file sync: the last that has the key, which may be the open one
 
   pg::Stored stored;
+  Time stamp = kNever;  // of the oldest mark since it was loaded; not stored
 
   // Positions in columns().
   enum {

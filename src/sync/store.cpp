@@ -71,10 +71,11 @@ void Store::gather_news(const Record& record, const Text& wants, const Text& hol
   const pg::Row& before = record.stored.row;
   const auto was = [&](int column) { return before.empty() ? Text() : before[column].as<Text>(); };
   // What follows from a change is part of that change, as far as `wait` goes.
-  const Time stamp =
-      before.empty() || before[Record::kMarkedAt].is_null() ? now() : before[Record::kMarkedAt].get<Time>();
+  const bool was_marked = !before.empty() && !before[Record::kMarkedAt].is_null();
   const auto add = [&](auto kind, const Text& value) {
-    if (value) news_.push_back({kind, *value, record.key, stamp, record.lane()});
+    if (!value) return;
+    const Time stamp = was_marked ? before[Record::kMarkedAt].get<Time>() : std::min(record.stamp, now());
+    news_.push_back({kind, *value, record.key, stamp, record.lane()});
   };
   if (was(Record::kHolds) != holds) {
     add(News::released, was(Record::kHolds));

@@ -30,6 +30,11 @@ std::vector<Swept> Sweep::next(Binding& binding, size_t limit, bool in_one_query
 void Sweep::load_digests(size_t limit) {
   std::vector<std::pair<uint64_t, int64_t>> rows;
   std::string last;
+  if (loaded_to_ == kNoKey)
+    digests_.reserve(
+        pg::sql_value<size_t>("SELECT greatest(sum(pending + synced + rejected + removed), 0)::int8 FROM "
+                              "syncline.tally WHERE sync_id = $1",
+                              {sync_id_}));
   const int64_t open_run = yield_ == Yield::changed_or_unsettled ? OpenRun(sync_id_).number : 0;
   pg::Table("record").scan_after(
       "record_pkey", {sync_id_, *loaded_to_}, [&](const pg::Table::Columns& column) {

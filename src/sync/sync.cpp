@@ -11,8 +11,11 @@ Store Sync::store() {
     if (record.stage != Stage::unread && record.stage != Stage::ready) return;
     std::optional<Place>& head =
         (record.stage == Stage::unread ? hints.unread_head : hints.ready_head)[record.lane()];
-    if (head && std::tie(record.due_at, record.key) < std::tie(head->first, head->second))
-      head = {record.due_at, record.key};
+    if (!head || record.due_at > head->first) return;
+    // The index sorts keys in the database's encoding, which only for ASCII is sure to agree with UTF-8.
+    if (record.due_at == head->first && !(is_ascii(record.key) && is_ascii(head->second)))
+      head->second.clear();
+    head = std::min(*head, Place(record.due_at, record.key));
   });
 }
 

@@ -6,6 +6,10 @@ namespace syncline {
 namespace {
 
 constexpr size_t kMaxHeaderBytes = size_t{256} << 10U;
+// Of all the answers that are coming in at once. Past it only small ones go on.
+constexpr size_t kMaxBufferedBytes = size_t{64} << 20U;
+constexpr size_t kSmallBytes = size_t{256} << 10U;
+thread_local size_t buffered = 0;
 
 }  // namespace
 
@@ -60,6 +64,8 @@ Response Transfer::finish(CURLcode result) {
   else
     response_.error = curl_.describe(result);
   request_ = {};
+  buffered -= response_.body.size();
+  if (result != CURLE_OK) std::string().swap(response_.body);
   return std::move(response_);
 }
 
@@ -69,8 +75,13 @@ size_t Transfer::on_body(char* bytes, size_t size, size_t count, void* self) noe
     transfer.curl_.aborted = "response: the body is over 16 MB";
     return 0;
   }
+  if (buffered > kMaxBufferedBytes && transfer.response_.body.size() > kSmallBytes) {
+    transfer.curl_.aborted = "response: answers of over 64 MB came at once";
+    return 0;
+  }
   try {
     transfer.response_.body.append(bytes, size * count);
+    buffered += size * count;
     return size * count;
   } catch (...) {
     return 0;

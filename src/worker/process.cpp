@@ -8,6 +8,7 @@
 #include "pg/datum.hpp"
 #include "pg/process.hpp"
 #include "sync/secret.hpp"
+#include "worker/ddl_hook.hpp"
 #include "worker/launcher.hpp"
 
 namespace syncline {
@@ -56,11 +57,9 @@ void run_worker() {
 }
 
 void help(const Texts& job, const pg::Send& send) {
-  const std::map<Text, void (*)(const Texts&, const pg::Send&)> kinds{{"sweep", sweep_for_worker},
-                                                                      {"read", read_for_worker},
-                                                                      {"rule", run_rule_for_worker},
-                                                                      {"cut", cut_for_worker},
-                                                                      {"handle", handle_for_worker}};
+  const std::map<Text, void (*)(const Texts&, const pg::Send&)> kinds{
+      {"sweep", sweep_for_worker}, {"read", read_for_worker},           {"rule", run_rule_for_worker},
+      {"cut", cut_for_worker},     {"audits", prune_audits_for_worker}, {"handle", handle_for_worker}};
   kinds.at(job.at(0))(job, send);
 }
 
@@ -89,6 +88,7 @@ void _PG_init() {             // NOLINT(bugprone-reserved-identifier)
   DefineCustomStringVariable("syncline.oprid", "Who audit tables say made a change, in place of the role.",
                              nullptr, &syncline::audit_oprid, "", PGC_USERSET, 0, nullptr, nullptr, nullptr);
   syncline::register_change_log();
+  syncline::register_ddl_hook();
   syncline::pg::register_commit_mail();
   if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade) return;
   syncline::pg::request_shared_memory();

@@ -98,23 +98,21 @@ bool Roster::reload() {
       return false;
     }
     if (*version != SYNCLINE_VERSION)
-      throw Error(
-          sqlstate::kWrongState,
-          "the extension is version " + *version + ", but the library is " SYNCLINE_VERSION,
-          "Run ALTER EXTENSION syncline UPDATE, or restart the server after installing a new library.");
+      throw Error(sqlstate::kWrongState,
+                  "the extension is version " + *version + ", but the library is " SYNCLINE_VERSION,
+                  pg::kVersionRemedy);
     reload_destinations();
     std::set<int> busy;
     reload_syncs(busy);
     reload_queues(busy);
     share_connections(busy.size());
     pg::sql("SELECT syncline._tidy_backlog()");
-    prune_audits_at =
-        pg::sql_value<bool>("SELECT count(retention) > 0 FROM syncline.audited") ? kAlways : kNever;
+    audit_retention.want(pg::sql_value<bool>("SELECT count(retention) > 0 FROM syncline.audited"));
   } catch (...) {
     stale_ = true;
     throw;
   }
-  return !destinations.empty() || !queues.empty() || prune_audits_at != kNever;
+  return !destinations.empty() || !queues.empty() || audit_retention.due() != kNever;
 }
 
 void Roster::reload_destinations() {

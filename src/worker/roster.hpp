@@ -3,6 +3,7 @@
 
 #include "broker/courier.hpp"
 #include "sync/sync.hpp"
+#include "worker/audit_retention.hpp"
 
 namespace syncline {
 
@@ -61,7 +62,7 @@ class Roster {
   std::map<int, SyncEntry> syncs;
   std::map<int, DestinationEntry> destinations;
   std::map<int, QueueEntry> queues;
-  Time prune_audits_at = kNever;
+  AuditRetention audit_retention;
 
  private:
   void reload_destinations();

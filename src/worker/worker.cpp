@@ -44,10 +44,7 @@ std::optional<Time> Worker::step() {
     roster_.note_catalog_changes(std::exchange(catalogs_at_once_, false));
     absorb();
     switchboard_.listen();
-    if (now() >= roster_.prune_audits_at)
-      pg::transaction("applying audit retention", [&] {
-        roster_.prune_audits_at = pg::sql_value<Time>("SELECT syncline._prune_audits()");
-      });
+    roster_.audit_retention.work();
     if (std::exchange(setback_, {}).shown) pg::report_worker_error("");
   } catch (const std::exception&) {
     setback_.note(pg::current_error(), "reading its own tables", false);
@@ -328,8 +325,8 @@ void Worker::serve_ticket() {
 Time Worker::next_due() {
   if (roster_.is_stale() || absorber_.has_work() || absorber_.absorbed_ticket() != served_ticket_)
     return kAlways;
-  Time next = std::min({catalog_poll_, prepared_poll_, roster_.prune_audits_at, mail_at_.value_or(kNever),
-                        switchboard_.due()});
+  Time next = std::min({catalog_poll_, prepared_poll_, roster_.audit_retention.due(),
+                        mail_at_.value_or(kNever), switchboard_.due()});
   for (const auto& [id, entry] : roster_.queues) next = std::min(next, entry.due());
   for (const auto& [id, entry] : roster_.syncs)
     for (size_t task = 0; task < sync_tasks().size(); ++task) next = std::min(next, task_due(entry, task));

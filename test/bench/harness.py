@@ -1,6 +1,7 @@
 """Timing and reporting for the benchmark."""
 
 import contextlib
+import resource
 import statistics
 import subprocess
 import threading
@@ -58,11 +59,15 @@ def peak_megabytes(pids, work):
 def nginx(directory, answer="return 204;", http="", tls=None):
     listen = f" ssl; ssl_certificate_key {tls[0]}; ssl_certificate {tls[1]}" if tls else ""
     port = free_port()
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # pg_net opens a connection for each call
     paths = "".join(
         f"{kind}_temp_path {directory}/nginx;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
-    (directory / "nginx.conf").write_text(f"""daemon off; master_process off; pid {directory}/nginx.pid; events {{}}
-        http {{ access_log off; {paths} keepalive_requests 100000000; {http} server {{ listen 127.0.0.1:{port}{listen}; {answer} }} }}""")
+    (
+        directory / "nginx.conf"
+    ).write_text(f"""daemon off; master_process off; pid {directory}/nginx.pid; events {{ worker_connections 16384; }}
+        http {{ access_log off; {paths} keepalive_requests 100000000; {http} server {{ listen 127.0.0.1:{port} backlog=4096{listen}; {answer} }} }}""")
     with subprocess.Popen(["/usr/sbin/nginx", "-e", "stderr", "-c", directory / "nginx.conf"]) as server:
         try:
             eventually((directory / "nginx.pid").exists)

@@ -9,7 +9,7 @@ PAYLOAD = "jsonb_build_object('data', jsonb_build_object('id', n, 'name', 'Name'
 PEERS = {
     "pg_net": {
         "settings": {},
-        "tuned": {"pg_net__batch_size": 400},  # it opens a connection for each, and nginx takes 512
+        "tuned": {"pg_net__batch_size": 5000},
         "set_up": "SELECT",
         "send": f"SELECT count(net.http_post('{{url}}', {PAYLOAD})) FROM generate_series(1, {{rows}}) n",
         "done": "SELECT count(*) FROM net._http_response WHERE status_code = 204",

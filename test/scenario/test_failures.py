@@ -170,10 +170,29 @@ def test_input_past_the_limits_is_refused_under_a_memory_cap(own_site, hook):
     site.db("""INSERT INTO student (id, program, extra) VALUES ('large', repeat('x', 17000000), NULL), (repeat('k', 1001), '', NULL),
                                                                ('deep', '', (repeat('[', 5000) || repeat(']', 5000))::jsonb)""")
     assert site.wait().problems() == {"large": "invalid value", "deep": "invalid value", None: "null key"}
-    for body in "repeat('[', 16000000)", "repeat(' ', 50000000)":
+    for body in "repeat('[', 16000000)", "repeat(' ', 50000000)", "repeat(' ', 250000000 + (random() * 0)::int)":
         with pytest.raises(psycopg.errors.ProgramLimitExceeded):
             broker.db(f"SELECT syncline.publish('op', {body})")
     hook.fail(1, Fault(reply=Reply(400, b"[" + b"[]," * 5_000_000 + b"[]]")))
     site.db("UPDATE student SET program = 'ART' WHERE id = '1'")
     assert site.wait().problems()["1"] == "refused by the vendor"
     assert time.monotonic() - started < 15 and site.worker() == worker
+
+
+def test_answers_past_the_limits_fail_their_calls_under_a_memory_cap(own_site):
+    site = own_site.tables(16).start()
+    worker = site.worker()
+    if not SANITIZED:
+        site.db.cluster.installation.run("prlimit", f"--pid={worker}", f"--data={400 << 20}")
+    for count, body in (
+        (1, b"[" + b"{}," * 5_000_000 + b"{}]"),
+        (1, b"[" * 1_000_000),
+        (1, b'{"id": "\\u0000"'),
+        (16, b" " * 20_000_000),
+    ):
+        site.vendor.fail(count, Fault(reply=Reply(200, body), apply=True), lambda request: request.method == "GET")
+        first = site.db.value("SELECT count(*) + 1 FROM student")
+        site.add(first, first + count - 1)
+        site.wait().assert_equal_to_students()
+    assert site.worker() == worker and "out of memory" not in site.db.cluster.log()
+    assert site.db.value("SELECT count(*) FROM syncline.call WHERE error LIKE 'response: %'") > 0

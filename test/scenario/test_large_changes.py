@@ -46,6 +46,7 @@ def interrupt(site, how):
         "UPDATE t SET n = 2",
         "UPDATE t SET n = 2 WHERE id % 40 = 0",
         "SELECT syncline.resync_all('s')",
+        "ALTER TABLE t DROP CONSTRAINT t_pkey",
     ],
 )
 def test_every_row_arrives_whatever_happens_midway(busy, how):

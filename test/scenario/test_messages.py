@@ -232,14 +232,27 @@ def test_a_slow_transform_keeps_to_the_limits_and_to_its_timeout(db, new_vendor)
     assert (broker.bodies(), vendor.over_limit) == (["0.05"] * 5, 0)
 
 
+def test_a_slow_transform_gets_its_share_of_a_spent_quota(db, new_vendor):
+    db("CREATE FUNCTION nap(text) RETURNS text LANGUAGE sql AS 'SELECT pg_sleep(0.05); SELECT $1'")
+    broker = (
+        Broker(db, new_vendor(Sink))
+        .begin()
+        .route(node={"rate_limits": {"0.2 s": 1}})
+        .route("slow", transform="nap", alias="slow")
+    )
+    db("SELECT syncline.publish('op', 'x', n::text) FROM generate_series(1, 150) n")
+    eventually(lambda: sum(request.headers["operationname"] == "slow" for request in broker.vendor.requests) >= 4)
+    assert len(broker.bodies()) < 50
+
+
 def test_a_message_whose_id_went_backwards_is_delivered(broker):
     broker.begin().route().db("SELECT setval('syncline.message_id_seq', 1000)")
     for n in range(5):
         broker.publish(str(n))
         broker.wait()
     broker.db("SELECT setval('syncline.message_id_seq', 1)")
-    broker.publish("low")
-    assert eventually(lambda: broker.bodies()[5:]) == ["low"]
+    broker.db("SELECT syncline.publish('op', 'low', n::text) FROM generate_series(1, 600) n")
+    eventually(lambda: broker.bodies()[5:] == ["low"] * 600)
 
 
 def test_xslt_reads_no_file_calls_nobody_and_ends(broker, hook):

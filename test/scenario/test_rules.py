@@ -117,7 +117,7 @@ def test_the_stale_rule_takes_the_oldest_under_its_limit(blind):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"kind": "cron"}, "audit, query, scan or stale"),
+        ({"kind": "cron"}, "audit, query, scan, stale"),
         ({"kind": "scan", "query": "SELECT 1"}, "has no query"),
         ({"query": "SELECT 1, 2"}, "returns 2 columns"),
         ({"query": "DELETE FROM hidden RETURNING id"}, "syntax error"),

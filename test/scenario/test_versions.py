@@ -4,6 +4,8 @@ import contextlib
 import re
 from pathlib import Path
 
+import psycopg
+import pytest
 from conftest import Site
 from support.cluster import ROOT
 
@@ -62,8 +64,26 @@ def test_every_released_version_updates_to_a_fresh_one_with_work_pending(db, new
 
 def test_a_newer_schema_stalls_the_sync_and_fails_no_write(site):
     site.tables(2).start()
-    with scripts(site.db, {f"{VERSION}--99.0": "ALTER TABLE syncline.record ADD later int"}):
+    with scripts(site.db, {f"{VERSION}--99.0": ""}):
         site.db("ALTER EXTENSION syncline UPDATE TO '99.0'")
     site.db("UPDATE student SET program = 'ART'")
-    site.stalls("ALTER EXTENSION syncline UPDATE")
+    site.stalls("the extension is version 99.0")
     assert set(site.custom().values()) == {"BIO"}
+
+
+@pytest.mark.parametrize(
+    ("change", "call"),
+    [
+        ("message ADD later int", "publish('op', 'x')"),
+        ("arrival RENAME TO later", "publish('op', 'x')"),
+        ("record ADD later int", "export('f')"),
+    ],
+)
+def test_a_call_that_meets_other_tables_says_what_to_run(site, change, call):
+    site.tables(
+        1
+    ).db("""SELECT syncline.create_operation('op'), syncline.create_destination('out', 'csv', 'file:///nowhere/');
+                         SELECT syncline.create_sync('f', 'student', destination => 'out')""")
+    with site.db.connect() as session, pytest.raises(psycopg.Error) as raised:
+        session.execute(f"ALTER TABLE syncline.{change}; SELECT syncline.start('f'); SELECT syncline.{call}")
+    assert "ALTER EXTENSION syncline UPDATE, or restart" in raised.value.diag.message_hint

@@ -1,8 +1,10 @@
 """The launcher and workers as a DBA meets them."""
 
+import concurrent.futures
 import threading
 import time
 
+import psycopg
 import pytest
 from conftest import Site
 from support.cluster import eventually
@@ -134,6 +136,80 @@ def test_drop_extension_under_load_leaves_no_trigger(site):
     assert site.db("SELECT tgname FROM pg_trigger") == []
     eventually(lambda: site.db.name not in workers(site.db))
     site.start().assert_equal_to_students()
+
+
+def test_drop_extension_fails_no_concurrent_write(site):
+    site.tables(
+        3
+    ).start().db("""CREATE TABLE audited (n int); CREATE TABLE published (n int); SELECT syncline.audit('audited');
+                                 SELECT syncline.create_operation('op'), syncline.publish_changes('published', 'op')""")
+    writes = [
+        "UPDATE student SET program = random() WHERE id = '{}'",
+        "INSERT INTO audited VALUES ({})",
+        "INSERT INTO published VALUES ({})",
+    ]
+    over = threading.Event()
+
+    def write(n):
+        with site.db.connect(autocommit=False) as session:
+            while not over.is_set():
+                for statement in writes[n:] + writes[:n]:
+                    session.execute(statement.format(n + 1) + "; SELECT pg_sleep(0.005)")
+                session.commit()
+                time.sleep(0.02)
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        writers = [pool.submit(write, n) for n in range(3)]
+        try:
+            eventually(lambda: site.db.value("SELECT count(*) > 9 FROM published"))
+            site.db("DROP EXTENSION syncline")
+        finally:
+            over.set()
+        assert [writer.exception() for writer in writers] == [None] * 3
+    assert site.db("SELECT tgname FROM pg_trigger") == []
+
+
+def test_a_slow_audit_retention_holds_up_no_sync(site):
+    site.tables(1).start().db("""CREATE TABLE t (n int); SELECT syncline.audit('t', retention => '1 ms');
+        CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(60); RETURN OLD; END';
+        CREATE TRIGGER slow BEFORE DELETE ON audit_t FOR EACH ROW EXECUTE FUNCTION slow(); INSERT INTO t VALUES (1)""")
+    eventually(
+        lambda: site.db("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()")
+    )
+    assert len(site.do("UPDATE student SET program = 'ART'")) == 1
+
+
+def test_a_change_that_no_worker_has_seen_has_an_age(own_site):
+    site = own_site.tables(1).start()
+    site.db.cluster.configure(shared_preload_libraries="")
+    site.db.cluster.restart()
+    site.db("UPDATE student SET program = 'ART'")
+    eventually(lambda: site.db.value("SELECT oldest_pending >= '1 s' FROM syncline.status"))
+
+
+@pytest.mark.parametrize("call", ["wait('s')", "check_destination('sms')", "ping('sms')", "wait('op')"])
+def test_a_session_that_waits_for_the_worker_can_be_cancelled(site, call):
+    site.tables(1).start().db("SELECT syncline.create_operation('op'), syncline.create_routing('out', 'op', 'sms')")
+    site.vendor.fault = lambda _: Fault(until=threading.Event())
+    site.db("UPDATE student SET program = 'ART'; SELECT syncline.publish('op', 'x'); SET statement_timeout = '300ms'")
+    started = time.monotonic()
+    with pytest.raises(psycopg.errors.QueryCanceled):
+        site.db(f"SELECT syncline.{call}")
+    assert time.monotonic() - started < 3
+
+
+def test_every_table_is_dumped_but_those_with_secrets(db):
+    assert db.column("""SELECT relname::text FROM pg_class, pg_extension WHERE extname = 'syncline' AND relnamespace = extnamespace
+                        AND relkind IN ('r', 'S') AND pg_class.oid <> ALL (extconfig) ORDER BY 1""") == [
+        "credential",
+        "secret",
+    ]
+
+
+def test_keys_that_the_databases_encoding_sorts_otherwise_all_arrive(new_db, vendor):
+    site = Site(new_db("ENCODING 'WIN1252' TEMPLATE template0 LOCALE 'C'"), vendor).tables(1).start()
+    site.do("INSERT INTO student (id, phone) VALUES ('Öberg', '6125550101'), ('Šimek', '6125550102')")
+    assert set(vendor.by_key) == {"1", "Öberg", "Šimek"}
 
 
 def test_hostile_defaults_and_lookalikes_change_nothing(site):

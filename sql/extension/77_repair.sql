@@ -1,0 +1,86 @@
+-- Putting single records right.
+
+CREATE FUNCTION syncline.retry(name text, key text DEFAULT NULL, kind text DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+  id int := (syncline._sync(name, CASE WHEN key IS NULL THEN 'use' ELSE 'see' END)).id;
+  wanted text := CASE WHEN key IS NOT NULL THEN syncline._parse_key(id, key) END;
+  keys text[] := ARRAY(SELECT r.key FROM syncline.record r WHERE r.sync_id = id AND r.problem_kinds IS NOT NULL
+                       AND (wanted IS NULL OR r.key = wanted) AND (kind IS NULL OR lower(btrim(kind)) = ANY (r.problem_kinds)));
+BEGIN
+  PERFORM syncline._enqueue(id, keys, format('retry by %s', syncline._caller()::regrole), ask => 2, bulk => cardinality(keys) > 1);
+  RETURN cardinality(keys);
+END $$;
+COMMENT ON FUNCTION syncline.retry IS 'Tries again one problem, those of one kind, or all. Returns how many.';
+
+CREATE FUNCTION syncline.rekey(name text, old_key text, new_key text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+  s syncline.sync := syncline._sync(name, 'see', lock => true);
+  giver syncline.record;
+  taker syncline.record;
+BEGIN
+  PERFORM syncline._require_read_committed();
+  old_key := syncline._parse_key(s.id, old_key);
+  new_key := syncline._parse_key(s.id, new_key);
+  SELECT * INTO giver FROM syncline.record WHERE sync_id = s.id AND key = old_key;
+  SELECT * INTO taker FROM syncline.record WHERE sync_id = s.id AND key = new_key;
+  IF giver.remote_id IS NULL THEN
+    RAISE 'key "%" has no record at the vendor', old_key USING ERRCODE = 'no_data_found', HINT = 'See syncline.trace().';
+  ELSIF 4 IN (giver.stage, taker.stage) OR taker.uncertain THEN
+    RAISE 'a call for one of these keys is under way' USING ERRCODE = 'object_in_use', HINT = 'Call syncline.wait(), then try again.';
+  ELSIF taker.remote_id IS NOT NULL AND taker.problem_kinds[1] IS DISTINCT FROM 'deleted at the vendor' THEN
+    RAISE 'key "%" already has a record at the vendor, %', new_key, taker.remote_id USING ERRCODE = 'duplicate_object',
+      HINT = 'If the old key''s is the one to keep, delete the other there, and run the sync''s stale rule to notice it. Then try again.';
+  ELSIF syncline._in_source(s.id, old_key) OR NOT syncline._in_source(s.id, new_key) THEN
+    RAISE 'the source must have "%" and not "%"', new_key, old_key USING ERRCODE = 'object_not_in_prerequisite_state',
+      HINT = 'Merge them there first. Doing that and rekey in one transaction avoids any call in between.';
+  END IF;
+
+  -- Uncertain, because the vendor still has the old key: the next write replaces it.
+  PERFORM syncline._tally(r, -1) FROM syncline.record r WHERE sync_id = s.id AND key IN (old_key, new_key);
+  DELETE FROM syncline.record WHERE sync_id = s.id AND key IN (old_key, new_key);
+  INSERT INTO syncline.record (sync_id, key, stage, bulk, due_at, marked_at, cause, checked_at, remote_id, accepted, uncertain, notes,
+                               holds, synced_at, doubt_until)
+  VALUES (s.id, new_key, 0, false, clock_timestamp(), clock_timestamp(), format('rekey from %s by %s', old_key, syncline._caller()::regrole),
+          clock_timestamp(), giver.remote_id, giver.accepted, true,
+          (SELECT json_strip_nulls(json_build_object('kept', n -> 'kept', 'shown', n -> 'shown', 'read_at', (extract(epoch FROM clock_timestamp()) * 1e6)::int8)) FROM CAST(giver.notes AS json) n),
+          giver.holds, giver.synced_at, giver.doubt_until)
+  RETURNING * INTO taker;
+  PERFORM syncline._tally(taker, 1), syncline._wake();
+END $$;
+COMMENT ON FUNCTION syncline.rekey IS 'Hands the vendor''s record, with its opt-out and history, to another key after an id change or merge.';
+
+CREATE FUNCTION syncline.forget(name text, key text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+  s syncline.sync := syncline._sync(name, 'see', lock => true);
+  wanted text := syncline._parse_key(s.id, key);
+  exported syncline.export_run;
+BEGIN
+  PERFORM syncline._require_read_committed();
+  IF EXISTS (SELECT FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted AND (r.marked_at IS NOT NULL OR r.run = syncline._open_run(s.id))) THEN
+    RAISE 'key "%" still has work pending, which would make new history', wanted USING ERRCODE = 'object_in_use',
+      HINT = 'Call syncline.wait(), or for a file sync export(), then try again.';
+  END IF;
+  -- A file cannot lose a row and stay the same file, so those that have the key can no longer be delivered again.
+  FOR exported IN SELECT x.* FROM syncline.export_run x WHERE x.sync_id = s.id
+                  AND EXISTS (SELECT FROM syncline.export_row e WHERE (e.sync_id, e.run, e.key) = (s.id, x.run, wanted)) LOOP
+    IF exported.due_at IS NOT NULL THEN
+      RAISE 'key "%" is in run %, which is not delivered yet', wanted, exported.run USING ERRCODE = 'object_in_use',
+        HINT = 'Call syncline.wait(), then try again.';
+    END IF;
+    DELETE FROM syncline.export_row e WHERE (e.sync_id, e.run, e.key) = (s.id, exported.run, wanted);
+    DELETE FROM syncline.export_chunk WHERE (sync_id, run) = (s.id, exported.run);
+    UPDATE syncline.export_run SET kept = false WHERE (sync_id, run) = (s.id, exported.run);
+  END LOOP;
+  DELETE FROM syncline.call c WHERE c.sync_id = s.id AND c.key = wanted;
+  DELETE FROM syncline.rule_key k USING syncline.rule r WHERE r.id = k.rule_id AND r.sync_id = s.id AND k.key = wanted AND k.waiting_since IS NULL;
+  -- Other records' problems may name it.
+  PERFORM syncline._enqueue(s.id, ARRAY(SELECT o.key FROM syncline.record r JOIN syncline.record o ON (o.sync_id, o.wants) = (r.sync_id, r.holds)
+                                        WHERE r.sync_id = s.id AND r.key = wanted AND NOT r.present), 'forget', ask => 1, bulk => false);
+  PERFORM syncline._tally(r, -1) FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted AND NOT r.present;
+  DELETE FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted AND NOT r.present;
+  IF NOT FOUND AND EXISTS (SELECT FROM syncline.record r WHERE r.sync_id = s.id AND r.key = wanted) THEN
+    RAISE NOTICE 'key "%" is still in the source, so what the vendor last accepted for it is kept', wanted;
+  END IF;
+END $$;
+COMMENT ON FUNCTION syncline.forget IS 'Erases one key from the history and, if it has left the source, from the records. The vendor is not called.';

@@ -1,0 +1,49 @@
+-- Publishing a table's row changes as messages.
+
+CREATE FUNCTION syncline.publish_changes(source regclass, operation text, key_columns text[] DEFAULT NULL, columns text[] DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+  o syncline.operation := syncline._operation(operation);
+  t pg_class := (SELECT c FROM pg_class c WHERE oid = source);
+BEGIN
+  key_columns := coalesce(syncline._column_names(source, key_columns), syncline._primary_key(source), '{}');
+  columns := syncline._column_names(source, columns);
+  IF (t.relkind IN ('r', 'p') AND t.relpersistence <> 't' AND t.relnamespace <> 'syncline'::regnamespace) IS NOT TRUE THEN
+    RAISE '% is not a table that can be published', source USING ERRCODE = 'wrong_object_type';
+  ELSIF NOT syncline._may_read_all(syncline._caller(), source) THEN
+    RAISE 'permission denied for all rows of %', source USING ERRCODE = 'insufficient_privilege';
+  ELSIF o.kind = 'sync' OR o.format = 'xml' THEN
+    RAISE 'operation "%" cannot take row changes', operation USING ERRCODE = 'wrong_object_type', HINT = 'They are JSON, and are queued.';
+  ELSIF NOT syncline._all_columns(source) @> (key_columns || columns) THEN
+    RAISE '% has no column %', source, (SELECT min(c) FROM unnest(key_columns || columns) c WHERE c <> ALL (syncline._all_columns(source)))
+      USING ERRCODE = 'undefined_column';
+  END IF;
+  INSERT INTO syncline.published_table VALUES (publish_changes.source, o.name, publish_changes.key_columns, publish_changes.columns)
+  ON CONFLICT ON CONSTRAINT published_table_pkey DO UPDATE SET (key_columns, columns) = (excluded.key_columns, excluded.columns);
+  PERFORM syncline._place_trigger(relation, 'syncline_publish', 'AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW', 'syncline._publish_row'),
+          syncline._place_trigger(relation, 'syncline_publish_truncate', 'AFTER TRUNCATE ON %s FOR EACH STATEMENT', 'syncline._publish_row')
+  FROM (SELECT relation FROM syncline._family(ARRAY[source]) ORDER BY depth) f;
+  PERFORM syncline._invalidate('published_table');
+END $$;
+COMMENT ON FUNCTION syncline.publish_changes IS 'Publishes each change of a table''s rows as JSON, in order for each key.';
+
+CREATE FUNCTION syncline._unpublish(relation regclass, the_operation text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  unused record;
+BEGIN
+  DELETE FROM syncline.published_table WHERE (source, operation) = (relation, the_operation);
+  IF NOT FOUND THEN
+    RAISE 'the changes of % are not published as "%"', relation, the_operation USING ERRCODE = 'undefined_object';
+  END IF;
+  FOR unused IN SELECT tgname, tgrelid::regclass FROM pg_trigger WHERE tgfoid = 'syncline._publish_row'::regproc AND tgparentid = 0
+                AND tgrelid NOT IN (SELECT f.relation FROM syncline._family(ARRAY(SELECT source FROM syncline.published_table)) f) LOOP
+    EXECUTE format('DROP TRIGGER %I ON %s', unused.tgname, unused.tgrelid);
+  END LOOP;
+  PERFORM syncline._invalidate('published_table');
+END $$;
+
+CREATE FUNCTION syncline.unpublish_changes(source regclass, operation text) RETURNS void LANGUAGE sql SECURITY DEFINER
+BEGIN ATOMIC
+  SELECT syncline._unpublish(source, o.name) FROM syncline._operation(operation) o;
+END;
+COMMENT ON FUNCTION syncline.unpublish_changes IS 'Undoes publish_changes.';
