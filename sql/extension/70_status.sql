@@ -100,7 +100,10 @@ RETURN rtrim(regexp_replace(reason, '(.{1,34})(?: |$)|(\S+) ?', E'\\1\\2\n', 'g'
 CREATE FUNCTION syncline._state(s syncline.sync, OUT state text, OUT reason text) LANGUAGE plpgsql AS $$
 DECLARE
   inherited boolean := s.home <> syncline._identity();
-  waiting boolean := NOT syncline._writes_files(s.destination_id) AND EXISTS (SELECT FROM syncline.record WHERE sync_id = s.id AND stage IN (1, 4) AND marked_at IS NOT NULL);
+  writes_files boolean := syncline._writes_files(s.destination_id);
+  work syncline.sync_state;
+  undelivered text;
+  waiting boolean := NOT writes_files AND EXISTS (SELECT FROM syncline.record WHERE sync_id = s.id AND stage IN (1, 4) AND marked_at IS NOT NULL);
 BEGIN
   IF NOT s.running OR inherited AND (SELECT environment FROM syncline._here) <> 'unconfirmed' THEN
     state := 'paused';
@@ -110,11 +113,13 @@ BEGIN
   END IF;
 
   state := 'stalled';
+  SELECT * INTO work FROM syncline.sync_state WHERE sync_id = s.id;
+  SELECT format('%s is not delivered: %s. It is tried until it is; later runs wait for it.', file, error) INTO undelivered
+  FROM syncline.export_run WHERE sync_id = s.id AND due_at IS NOT NULL AND error IS NOT NULL ORDER BY run LIMIT 1;
+  -- With no subquery in it, an expression keeps the plans of its functions from one sync to the next.
   reason := coalesce(syncline._worker_problem(), syncline._lock_problem('syncline.sync', s.id), syncline._destination_problem(s.destination_id),
-                     (SELECT error FROM syncline.sync_state WHERE sync_id = s.id), syncline._capture_problem(s.id), syncline._rule_problem(s.id),
-                     (SELECT format('%s is not delivered: %s. It is tried until it is; later runs wait for it.', file, error)
-                      FROM syncline.export_run WHERE sync_id = s.id AND due_at IS NOT NULL AND error IS NOT NULL ORDER BY run LIMIT 1),
-                     CASE WHEN waiting OR (SELECT surveying FROM syncline.sync_state WHERE sync_id = s.id) THEN syncline._trouble(s.destination_id) END);
+                     work.error, syncline._capture_problem(s.id), syncline._rule_problem(s.id), undelivered,
+                     CASE WHEN waiting OR work.surveying THEN syncline._trouble(s.destination_id) END);
   IF reason IS NOT NULL THEN
     RETURN;
   END IF;

@@ -99,7 +99,7 @@ Mapping::Mapping(const Definition& definition, const std::vector<Column>& column
     std::optional<Field> field =
         field_for(definition, key_field_, columns[i], prefix, settings.child(columns[i].name));
     if (!field) continue;
-    if (has_field(field->name))
+    if (!names_.insert(field->name).second)
       throw invalid("two columns would both be sent as " + quote(field->name),
                     "Rename one, or leave it out with the columns argument.");
     fields_.push_back(std::move(*field));
@@ -107,7 +107,7 @@ Mapping::Mapping(const Definition& definition, const std::vector<Column>& column
   }
   settings.finish();
   for (const Field& field : definition.fields)
-    if (field.required && !has_field(field.name)) fields_.push_back(field);
+    if (field.required && names_.insert(field.name).second) fields_.push_back(field);
 }
 
 Wanted Mapping::wanted(const Texts& row) const {
@@ -162,9 +162,7 @@ Json Mapping::fields_of(const Json& remote, const Names& also) const {
   return result;
 }
 
-bool Mapping::has_field(const std::string& name) const {
-  return std::any_of(fields_.begin(), fields_.end(), [&](const Field& field) { return field.name == name; });
-}
+bool Mapping::has_field(const std::string& name) const { return names_.contains(name); }
 
 Names Mapping::custom_names() const {
   Names names;

@@ -4,6 +4,8 @@
 // knows the vendor's nesting and its way of clearing.
 #pragma once
 
+#include <unordered_set>
+
 #include "connector/definition.hpp"
 #include "connector/template.hpp"
 
@@ -55,6 +57,7 @@ class Mapping {
   std::string key_field_;
   Json::json_pointer standard_path_, custom_path_;
   std::vector<Field> fields_;
+  std::unordered_set<std::string> names_;  // theirs
   std::vector<Source> sources_;  // parallel to the first of fields_
 };
 

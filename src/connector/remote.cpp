@@ -122,9 +122,10 @@ Names Remote::retired(const Mapping& mapping) const {
 
 void Remote::begin_write(const Mapping& mapping, const Json& fields) {
   if (!uncertain) maybe_set.clear();
+  const Names earlier = maybe_set;
   for (const auto& [name, value] : fields.items())
     if (!value.is_null() && member(accepted, name).is_null() &&
-        mapping.definition().standard_field(name) == nullptr && !contains(maybe_set, name))
+        mapping.definition().standard_field(name) == nullptr && !contains(earlier, name))
       maybe_set.push_back(name);
   uncertain = true;
   read_at = {};

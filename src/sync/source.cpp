@@ -78,6 +78,7 @@ bool Source::probes() {
   // Cost alone would pass a sequential scan of 40,000 rows, for each of 40,000 keys.
   probes_ = pg::sql_value<bool>(R"(
       SELECT NOT jsonb_path_exists($1::jsonb, 'strict $.**?(@."Node Type" == "Foreign Scan" || @."Total Cost" > 5000
+                                                            || @."Node Type" == "WindowAgg" && @."Plan Rows" > 500
                                                             || exists(@."Relation Name") && (@."Total Cost" > 500 ||
                                                                  @."Total Cost" > 50 && !exists(@."Index Cond") && !exists(@."Recheck Cond")))'))",
                                 {plan});
