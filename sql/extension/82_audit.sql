@@ -72,7 +72,7 @@ BEGIN
   END LOOP;
 END $$;
 
-CREATE FUNCTION syncline._require_owner(source regclass) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION syncline._require_table_owner(source regclass) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM syncline._require(source, 'source');
   IF pg_has_role(syncline._caller(), syncline._owner_of(source), 'USAGE') IS NOT TRUE THEN
@@ -88,7 +88,7 @@ DECLARE
   owner regrole := syncline._owner_of(source);
   label constant text := 'Filled by syncline.audit.';
 BEGIN
-  PERFORM syncline._require_owner(source);
+  PERFORM syncline._require_table_owner(source);
   IF (SELECT relkind NOT IN ('r', 'p') OR relpersistence = 't' FROM pg_class WHERE oid = source) THEN
     RAISE '% cannot be audited', source USING ERRCODE = 'wrong_object_type', HINT = 'Give a table that is not temporary.';
   END IF;
@@ -133,7 +133,7 @@ CREATE FUNCTION syncline.drop_audit(source regclass) RETURNS void LANGUAGE plpgs
 DECLARE
   placed record;
 BEGIN
-  PERFORM syncline._require_owner(source);
+  PERFORM syncline._require_table_owner(source);
   DELETE FROM syncline.audited x WHERE x.source = drop_audit.source;
   IF NOT FOUND THEN
     RAISE '% is not audited', source USING ERRCODE = 'undefined_object';

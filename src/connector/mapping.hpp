@@ -58,7 +58,7 @@ class Mapping {
   Json::json_pointer standard_path_, custom_path_;
   std::vector<Field> fields_;
   std::unordered_set<std::string> names_;  // theirs
-  std::vector<Source> sources_;  // parallel to the first of fields_
+  std::vector<Source> sources_;            // parallel to the first of fields_
 };
 
 // Equality as a vendor echoes values: 3.50 may come back as 3.5, and a number or boolean as its text.

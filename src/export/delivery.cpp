@@ -6,21 +6,31 @@
 namespace syncline {
 namespace {
 
-// On the server's disk rather than in memory, and gone when closed, even by a crash.
-File content_of(int sync_id, int64_t run) {
+// So that a large file holds up no live change.
+constexpr int kChunksAtOnce = 8;
+
+// It is gone when closed, even by a crash.
+File temporary_file() {
   std::string path = "base/pgsql_tmp_syncline_XXXXXX";
   File file = own_file(fdopen(mkstemp(path.data()), "w+"), "could not create a temporary file");
   unlink(path.c_str());
-  for (int chunk = 1;; ++chunk) {
+  return file;
+}
+
+// True once the copy is whole.
+bool copy_more(RunCopy& copy, int sync_id, int64_t run) {
+  for (int taken = 0; taken < kChunksAtOnce; ++taken) {
     Text bytes;
     pg::with_scratch_memory([&] {
       bytes = pg::sql_value<Text>(
           "SELECT bytes FROM syncline.export_chunk WHERE (sync_id, run, chunk) = ($1, $2, $3)",
-          {sync_id, run, chunk});
+          {sync_id, run, copy.chunks + 1});
     });
-    if (!bytes) return file;
-    write_all(file, *bytes, "could not write a temporary file");
+    if (!bytes) return true;
+    write_all(copy.file, *bytes, "could not write a temporary file");
+    ++copy.chunks;
   }
+  return false;
 }
 
 }  // namespace
@@ -47,17 +57,25 @@ void cut_on_schedule(Sync& sync) {
 
 void deliver_run(Sync& sync) {
   const pg::Rows rows = pg::sql(
-      "SELECT run, file, due_at FROM syncline.export_run WHERE sync_id = $1 AND due_at IS NOT NULL ORDER BY "
-      "run LIMIT 1",
+      "SELECT run, file, due_at, checksum FROM syncline.export_run WHERE sync_id = $1 AND due_at IS NOT NULL "
+      "ORDER BY run LIMIT 1",
       {sync.id});
   sync.hints.delivery = rows.empty() ? kNever : rows[0][2].get<Time>();
+  if (sync.run_copy && (rows.empty() || sync.run_copy->checksum != rows[0][3].text())) sync.run_copy.reset();
   if (sync.hints.delivery > now() || sync.destination->allowance(Lane::live) == 0) return;
   const auto run = rows[0][0].as<int64_t>();
+  // Taken out of the sync, so that an error discards it.
+  std::optional<RunCopy> copy = std::exchange(sync.run_copy, std::nullopt);
+  if (!copy) copy = RunCopy{rows[0][3].text(), temporary_file()};
+  if (!copy_more(*copy, sync.id, run)) {
+    sync.run_copy = std::move(copy);
+    return;
+  }
   // A write, so that the commit flushes the run itself: a file must not outlive a run that a crash undid.
   pg::sql("UPDATE syncline.export_run SET attempts = attempts + 1 WHERE sync_id = $1 AND run = $2",
           {sync.id, run});
   sync.destination->stage_file({.kind = Call::Kind::file, .sync_id = sync.id, .subject = std::to_string(run)},
-                               rows[0][1].text(), content_of(sync.id, run));
+                               rows[0][1].text(), std::move(copy->file));
 }
 
 void settle_delivery(Sync& sync) {

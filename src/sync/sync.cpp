@@ -33,6 +33,7 @@ void Sync::stop_readings() {
   stop_rescan();
   keys_aside.live.reset();
   keys_aside.bulk.reset();
+  run_copy.reset();
 }
 
 const Watch* Sync::find_watch(int watch_id) const {

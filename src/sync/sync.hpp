@@ -102,6 +102,13 @@ struct Job {
   bool is_done = false;  // and its results are being fetched
 };
 
+// A run's file, on its way from our tables to the sender: on the server's disk rather than in memory.
+struct RunCopy {
+  std::string checksum;
+  File file;
+  int chunks = 0;
+};
+
 struct Sync {
   Sync(int id, Passes& passes) : id(id), passes(passes) {}
 
@@ -134,6 +141,7 @@ struct Sync {
 
   std::optional<Stream> stream;
   Cutter* cutter = nullptr;
+  std::optional<RunCopy> run_copy;
   std::optional<Sweep> sweep;  // a rescan is this or the next
   std::optional<SweepAside> sweep_aside;
   PerLane<std::optional<KeysAside>> keys_aside;

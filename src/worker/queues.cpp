@@ -4,30 +4,18 @@
 
 namespace syncline {
 
-void Worker::flush_destinations() {
-  for (auto& [id, entry] : roster_.destinations) entry.destination->flush();
-}
-
-void Worker::dispatch_all(bool committed) {
-  for (auto& [id, entry] : roster_.destinations)
-    committed ? dispatch(entry.destination) : entry.destination->aborted();
-}
-
 void Worker::serve_queue(QueueEntry& entry) {
   if (roster_.is_stale() || entry.due() > now()) return;
   const Queue& queue = entry.courier.queue();
   const std::string activity = "serving queue " + quote(queue.name);
   bool locked = false;
-  try {
-    pg::transaction(activity, [&] {
-      if (!(locked = pg::try_lock("queue", queue.id) && !roster_.is_stale())) return;
-      entry.courier.work();
-      flush_destinations();
-      if (entry.may_show_error) pg::sql("DELETE FROM syncline.queue_error WHERE queue_id = $1", {queue.id});
-    });
-  } catch (const std::exception&) {
-    entry.setback.note(pg::current_error(), activity, false);
-    dispatch_all(false);
+  const std::optional<Error> error = claim_calls(activity, nullptr, [&] {
+    if (!(locked = pg::try_lock("queue", queue.id) && !roster_.is_stale())) return;
+    entry.courier.work();
+    if (entry.may_show_error) pg::sql("DELETE FROM syncline.queue_error WHERE queue_id = $1", {queue.id});
+  });
+  if (error) {
+    entry.setback.note(*error, activity, false);
     entry.courier.aborted();
     return show_error(entry);
   }
@@ -35,7 +23,6 @@ void Worker::serve_queue(QueueEntry& entry) {
   entry.lock = entry.setback = {};
   entry.may_show_error = false;
   entry.courier.committed();
-  dispatch_all(true);
 }
 
 void Worker::show_error(QueueEntry& entry) {
@@ -54,17 +41,9 @@ void Worker::show_error(QueueEntry& entry) {
 
 void Worker::serve_callers() {
   if (roster_.is_stale() || switchboard_.due() > now()) return;
-  try {
-    pg::transaction("making calls for sessions", [&] {
-      switchboard_.work();
-      flush_destinations();
-    });
-  } catch (const std::exception&) {
-    dispatch_all(false);
-    return switchboard_.aborted(pg::current_error());
-  }
-  switchboard_.committed();
-  dispatch_all(true);
+  const std::optional<Error> error =
+      claim_calls("making calls for sessions", nullptr, [&] { switchboard_.work(); });
+  error ? switchboard_.aborted(*error) : switchboard_.committed();
 }
 
 }  // namespace syncline

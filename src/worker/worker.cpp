@@ -97,35 +97,6 @@ void Worker::read_mail() {
     }
 }
 
-void Worker::collect_answers() {
-  if (flights_.empty()) return;
-  for (auto& [number, response] : sender_.value().collect()) {
-    auto taken = flights_.extract(number);
-    Flight& flight = taken.mapped();
-    Call& call = flight.call;
-    call.response = std::move(response);
-    const bool recovered = flight.destination->finish(call);
-    for (auto& [id, entry] : roster_.syncs)
-      if (recovered && entry.sync.destination == flight.destination) entry.sync.retry_now = true;
-
-    for (auto& [id, entry] : roster_.queues)
-      if (recovered) entry.courier.note_recovery();
-    if (call.kind == Call::Kind::message && call.queue_id == 0) {
-      switchboard_.receive(std::move(call));
-    } else if (call.kind == Call::Kind::message) {
-      if (const auto entry = roster_.queues.find(call.queue_id); entry != roster_.queues.end())
-        entry->second.courier.receive(std::move(call));
-    } else if (SyncEntry* entry = roster_.find(call.sync_id)) {
-      receive(entry->sync, number, std::move(call));
-    } else if (call.sync_id == 0) {
-      flight.destination->settle_check(call);
-      for (auto& [id, other] : roster_.syncs) check_fields(other.sync);
-      const auto owner = roster_.destinations.find(flight.destination->config().id);
-      if (owner != roster_.destinations.end()) owner->second.checks.push_back(std::move(call));
-    }
-  }
-}
-
 bool Worker::try_lock(Sync& sync) { return pg::try_lock("sync", sync.id) && !roster_.is_stale(); }
 
 void Worker::absorb() {
@@ -178,18 +149,14 @@ void Worker::run_task(SyncEntry& entry, size_t task) {
   const std::string activity = std::string(work.activity) + " " + quote(sync.name);
   const SyncState before = sync.state;
   bool locked = false;
-  try {
-    pg::transaction(activity, [&] {
-      if (!(locked = try_lock(sync))) return;
-      work.run(sync);
-      if (sync.state != before) save_state(sync);
-      sync.announce = sync.announce || sync.destination->has_news();
-      sync.destination->flush();
-    });
-  } catch (const std::exception&) {
-    entry.setbacks[task].note(pg::current_error(), activity, true);
+  const std::optional<Error> error = claim_calls(activity, sync.destination.get(), [&] {
+    if (!(locked = try_lock(sync))) return;
+    work.run(sync);
+    if (sync.state != before) save_state(sync);
+  });
+  if (error) {
+    entry.setbacks[task].note(*error, activity, true);
     // What the task changed in memory was not stored.
-    sync.destination->aborted();
     sync.state = before;
     sync.hints = {};
     sync.stream.reset();
@@ -209,7 +176,6 @@ void Worker::run_task(SyncEntry& entry, size_t task) {
     }
     sync.retry_now = false;
   }
-  dispatch(sync.destination);
 }
 
 void Worker::show_error(SyncEntry& entry) {
@@ -274,45 +240,16 @@ void Worker::serve_destination(DestinationEntry& entry) {
   Destination& destination = *entry.destination;
   const DestinationConfig& config = destination.config();
   const std::string activity = "tending destination " + quote(config.name);
-  try {
-    pg::transaction(activity, [&] {
-      pg::Table history("call");
-      for (const Call& call : entry.checks) save_history(history, config.id, call);
-      if (check) destination.start_check();
-      if (entry.prune_at <= now())
-        entry.prune_at = destination.prune() ? kAlways : now() + prune_interval(config.history);
-      for (auto& [id, other] : roster_.syncs)
-        other.sync.announce = other.sync.announce || destination.has_news();
-      destination.flush();
-    });
-  } catch (const std::exception&) {
-    destination.aborted();
-    return entry.setback.note(pg::current_error(), activity, false);
-  }
+  const std::optional<Error> error = claim_calls(activity, &destination, [&] {
+    pg::Table history("call");
+    for (const Call& call : entry.checks) save_history(history, config.id, call);
+    if (check) destination.start_check();
+    if (entry.prune_at <= now())
+      entry.prune_at = destination.prune() ? kAlways : now() + prune_interval(config.history);
+  });
+  if (error) return entry.setback.note(*error, activity, false);
   entry.setback = {};
   entry.checks.clear();
-  dispatch(entry.destination);
-}
-
-void Worker::dispatch(const std::shared_ptr<Destination>& destination) {
-  Sender::Outgoing outgoing;
-  std::vector<Call> calls = destination->committed();
-  outgoing.reserve(calls.size());
-  for (Call& call : calls) {
-    const uint64_t number = next_call_++;
-    if (SyncEntry* entry = roster_.find(call.sync_id)) {
-      entry->sync.claims[number] = call.claims;
-      call.lineage = entry->sync.lineage;
-      if (call.kind == Call::Kind::page) entry->sync.page_in_flight = true;
-      if (call.kind == Call::Kind::poll) entry->sync.jobs.at(std::stoull(call.subject)).due = kNever;
-    }
-    Names headers = std::move(call.request.headers);  // the history has no use for them
-    outgoing.emplace_back(number, call.request).second.headers = std::move(headers);
-    flights_.try_emplace(number, destination, std::move(call));
-  }
-  if (outgoing.empty()) return;
-  if (!sender_) sender_.emplace(connections_);
-  sender_->submit(std::move(outgoing));
 }
 
 // By now the log has been absorbed and each source looked at again, so all the work is in our tables.

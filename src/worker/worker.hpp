@@ -24,7 +24,6 @@ class Worker {
   };
 
   void read_mail();
-  void collect_answers();
   void absorb();
   bool run_if_due(SyncEntry& entry, size_t task);
   void run_task(SyncEntry& entry, size_t task);
@@ -32,16 +31,20 @@ class Worker {
   void run_bulk_task();
   Time destination_due(const DestinationEntry& entry, bool& check) const;
   void serve_destination(DestinationEntry& entry);
-  void dispatch(const std::shared_ptr<Destination>& destination);
   void serve_ticket();
+  bool try_lock(Sync& sync);
+  Time next_due();
+  // calls.cpp
+  // One transaction, whose calls leave only if it commits. They may go to one destination, or with null to
+  // any.
+  [[nodiscard]] std::optional<Error> claim_calls(const std::string& activity, const Destination* only,
+                                                 const std::function<void()>& work);
+  void dispatch(const std::shared_ptr<Destination>& destination);
+  void collect_answers();
   // queues.cpp
   void serve_queue(QueueEntry& entry);
   void show_error(QueueEntry& entry);
   void serve_callers();
-  void flush_destinations();
-  void dispatch_all(bool committed);
-  bool try_lock(Sync& sync);
-  Time next_due();
 
   int connections_;
   Absorber absorber_;

@@ -283,6 +283,14 @@ def test_runs_wait_in_order_and_overwrite_nothing(files):
     assert files.wait().names() == ["s_1.csv", "s_2.csv", "s_3.csv"]
 
 
+def test_a_large_file_arrives_whole_across_a_pause(files):
+    files.db("INSERT INTO t SELECT n, repeat(md5(n::text), 300) FROM generate_series(1, 3000) n")
+    files.begin().cut()
+    files.call("pause", "s"), files.call("start", "s")
+    lines = (files.wait().directory / "s_1.csv").read_text().splitlines()
+    assert lines == ["action,id,a", *files.db.column("SELECT concat_ws(',', 'A', id, a) FROM t ORDER BY id")]
+
+
 def test_a_failed_write_and_a_crash_neither_skip_nor_alter_a_run(new_cluster):
     files = Files(new_cluster().start().database())
     files.db("INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 20000) n")

@@ -104,6 +104,7 @@ def test_what_is_too_large_or_deep_or_has_entities_is_refused_quickly(broker, ur
         (413, "deeper than 64", "[" * 10**7, {}),
         (413, "128 deep", "<a>" * 10**6, {}),
         (413, "1000 attributes", "<a " + " ".join(f"a{n}=''" for n in range(10**6)) + "/>", {}),
+        (413, "1000 namespaces", ("<a " + " ".join(f"xmlns:n{n}='u'" for n in range(600)) + ">") * 2, {}),
         (413, "two million", "<a>" + "<b/>" * 3 * 10**6 + "</a>", {}),
         (400, "DOCTYPE", f'<!DOCTYPE a [<!ENTITY e0 "ha">{laughs}]><a>&e11;</a>', {}),
         (400, "DOCTYPE", f'<!DOCTYPE a SYSTEM "{broker.vendor.url}"><a/>', {}),
@@ -113,6 +114,8 @@ def test_what_is_too_large_or_deep_or_has_entities_is_refused_quickly(broker, ur
         started = time.monotonic()
         answer = post(url, body, BEARER | headers)
         assert answer[0] == status and words in answer[1] and time.monotonic() - started < 5, answer
+    answer = post(url, "{}", BEARER | {"ExternalMessageID": "x" * 1001})
+    assert answer[0] == 413 and "external" in answer[1], answer
     assert not broker.vendor.requests
     assert post(url, "<a>" + "x" * 15 * 2**20 + "</a>")[0] == 200
 
