@@ -273,7 +273,7 @@ CREATE TABLE syncline.brake_use (
   PRIMARY KEY (sync_id, risk, minute)
 );
 
-CREATE TABLE syncline.call (  -- positional: save_history in src/sync/call.cpp
+CREATE TABLE syncline.call (  -- positional: src/sync/call.cpp and history.cpp
   destination_id int NOT NULL,
   sync_id int NOT NULL,  -- 0: a check of the destination
   key text COLLATE "C",
@@ -292,6 +292,7 @@ CREATE TABLE syncline.call (  -- positional: save_history in src/sync/call.cpp
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE syncline.call REPLICA IDENTITY FULL;
 CREATE INDEX call_key ON syncline.call (sync_id, key, at) WHERE key IS NOT NULL;
+CREATE INDEX call_kept ON syncline.call (sync_id, key, at) WHERE kept;
 CREATE INDEX call_at ON syncline.call (destination_id, at) WHERE NOT kept;
 
 -- Rules and audits.

@@ -141,26 +141,3 @@ BEGIN ATOMIC
       UNION ALL SELECT (SELECT min(sync_id) FROM syncline.backlog WHERE sync_id > q.id) FROM queued q WHERE q.id IS NOT NULL)
     SELECT id FROM queued EXCEPT SELECT id FROM syncline.sync));
 END;
-
--- Returns how many calls it looked at. A record's last call outlives the cutoff.
-CREATE FUNCTION syncline._prune_history(destination int, cutoff timestamptz, batch int) RETURNS int
-LANGUAGE plpgsql AS $$
-DECLARE
-  old record;
-  seen int := 0;
-BEGIN
-  FOR old IN
-    SELECT ctid, sync_id, key, at FROM syncline.call
-    WHERE destination_id = destination AND NOT kept AND at < cutoff ORDER BY at LIMIT batch
-  LOOP
-    seen := seen + 1;
-    DELETE FROM syncline.call WHERE sync_id = old.sync_id AND key = old.key AND at < old.at;
-    IF EXISTS (SELECT FROM syncline.record WHERE sync_id = old.sync_id AND key = old.key)
-       AND NOT EXISTS (SELECT FROM syncline.call WHERE sync_id = old.sync_id AND key = old.key AND at > old.at) THEN
-      UPDATE syncline.call SET kept = true WHERE ctid = old.ctid;
-    ELSE
-      DELETE FROM syncline.call WHERE ctid = old.ctid;
-    END IF;
-  END LOOP;
-  RETURN seen;
-END $$;

@@ -103,7 +103,12 @@ DECLARE
   writes_files boolean := syncline._writes_files(s.destination_id);
   work syncline.sync_state;
   undelivered text;
-  waiting boolean := NOT writes_files AND EXISTS (SELECT FROM syncline.record WHERE sync_id = s.id AND stage IN (1, 4) AND marked_at IS NOT NULL);
+  trouble text := syncline._trouble(s.destination_id);
+  spent text := (SELECT format('the quota of %s calls in %s is spent, but for a reserve for live changes. Work goes on as the window slides.', calls, length)
+                 FROM syncline._quota() WHERE destination_id = s.destination_id AND used >= bulk_calls ORDER BY length DESC LIMIT 1);
+  -- Asked only where it matters: an old snapshot makes it slow.
+  waiting boolean := CASE WHEN coalesce(trouble, spent) IS NOT NULL AND NOT writes_files
+                          THEN EXISTS (SELECT FROM syncline.record WHERE sync_id = s.id AND stage IN (1, 4) AND marked_at IS NOT NULL) END;
 BEGIN
   IF NOT s.running OR inherited AND (SELECT environment FROM syncline._here) <> 'unconfirmed' THEN
     state := 'paused';
@@ -119,7 +124,7 @@ BEGIN
   -- With no subquery in it, an expression keeps the plans of its functions from one sync to the next.
   reason := coalesce(syncline._worker_problem(), syncline._lock_problem('syncline.sync', s.id), syncline._destination_problem(s.destination_id),
                      work.error, syncline._capture_problem(s.id), syncline._rule_problem(s.id), undelivered,
-                     CASE WHEN waiting OR work.surveying THEN syncline._trouble(s.destination_id) END);
+                     CASE WHEN waiting OR work.surveying THEN trouble END);
   IF reason IS NOT NULL THEN
     RETURN;
   END IF;
@@ -129,11 +134,7 @@ BEGIN
   INTO reason FROM (SELECT risk, count(*) AS n FROM syncline.record, unnest(risks) risk
                     WHERE sync_id = s.id AND stage = 3 AND risk <> 'adopt' GROUP BY risk) r HAVING count(*) > 0;
   state := CASE WHEN reason IS NULL THEN 'running' ELSE 'held' END;
-  IF reason IS NULL AND waiting THEN
-    SELECT format('the quota of %s calls in %s is spent, but for a reserve for live changes. Work goes on as the window slides.', calls, length)
-    INTO reason FROM syncline._quota() WHERE destination_id = s.destination_id AND used >= bulk_calls ORDER BY length DESC LIMIT 1;
-  END IF;
-  reason := coalesce(reason, (
+  reason := coalesce(reason, CASE WHEN waiting THEN spent END, (
     SELECT format('process %s has held a snapshot for %s transactions. Vacuum cannot shrink our tables until it ends.', pid, age(backend_xmin))
     FROM pg_stat_activity WHERE datname = current_database() AND age(backend_xmin) > 100000 ORDER BY age(backend_xmin) DESC LIMIT 1));
 END $$;

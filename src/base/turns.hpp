@@ -3,14 +3,16 @@
 
 #include <algorithm>
 #include <iterator>
+#include <random>
 
 namespace syncline {
 
-// Visits each item once, beginning with number `first` and wrapping round.
+// Visits each item once, beginning with any. A fixed rotation could fall into step with the quota's window.
 template <class Items, class Visit>
-void each_from(Items& items, size_t first, Visit visit) {
+void each_in_turn(Items& items, Visit visit) {
+  static std::minstd_rand random(std::random_device{}());
   if (items.empty()) return;
-  const auto start = std::next(items.begin(), static_cast<ptrdiff_t>(first % items.size()));
+  const auto start = std::next(items.begin(), static_cast<ptrdiff_t>(random() % items.size()));
   std::for_each(start, items.end(), visit);
   std::for_each(items.begin(), start, visit);
 }

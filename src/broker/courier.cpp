@@ -246,9 +246,8 @@ void Courier::work() {
   });
   settle(lanes);
   if (arrivals_ > 0 || floor_.full_search_due() <= now()) route_arrivals(lanes);
-  ++first_post_;
   for (const Line line : {Line::future, Line::live, Line::bulk})
-    each_from(posts_, first_post_, [&](const auto& post) {
+    each_in_turn(posts_, [&](const auto& post) {
       const Routing& routing = all_->routings.at(post.first);
       if (claim_due(routing, post.second, line) <= now()) claim(lanes, routing, line);
     });

@@ -73,7 +73,6 @@ class Courier {
   int64_t arrivals_ = 1;        // how often there has been word of them since all were routed
   int64_t unflushed_from_ = 0;  // messages below this id, and their deliveries, are on disk
   bool has_recovered_ = false;
-  size_t first_post_ = 0;
   Time prune_at_;
   int64_t pruned_to_ = 0;
 };

@@ -40,13 +40,12 @@ class RunCutter final : public Cutter {
 
   void read_stage(Stage stage) {
     for (const Lane lane : {Lane::live, Lane::bulk}) {
-      std::optional<Place>& head =
-          (stage == Stage::unread ? sync_.hints.unread_head : sync_.hints.ready_head)[lane];
-      head.reset();
+      QueueFront& front = (stage == Stage::unread ? sync_.hints.unread_front : sync_.hints.ready_front)[lane];
+      front = {};
       for (bool more = true; more;)
         step([&] {
           Store store = sync_.store();
-          std::vector<Record> records = store.in_stage(stage, lane, batch(), head);
+          std::vector<Record> records = store.in_stage(stage, lane, batch(), front);
           more = !records.empty();
           evaluate_all(sync_, store, records, 0);
         });

@@ -3,19 +3,34 @@
 #include <span>
 
 #include "pg/guard.hpp"
+#include "pg/transaction.hpp"
 
 namespace syncline::pg {
 namespace {
 
-// False if the indexes still lead to the row.
-bool update(Relation table, HeapTuple old, HeapTuple tuple) {
+// A heap-only update leaves the indexes leading to the row, except, from version 16, those like BRIN.
+bool needs_entry([[maybe_unused]] const IndexInfo* index, HeapTuple tuple) {
+#if PG_VERSION_NUM >= 160000
+  if (index->ii_Summarizing) return true;
+#endif
+  return !HeapTupleIsHeapOnly(tuple);
+}
+
+void update(Relation table, HeapTuple old, HeapTuple tuple) {
 #if PG_VERSION_NUM >= 160000
   TU_UpdateIndexes indexes = TU_None;
   simple_heap_update(table, &old->t_self, tuple, &indexes);
 #else
   simple_heap_update(table, &old->t_self, tuple);
 #endif
-  return !HeapTupleIsHeapOnly(tuple);
+}
+
+// Whether some session has held a snapshot for a while, so that no recent row version can be removed.
+bool is_held_back(Relation table) {
+  constexpr uint64_t kAWhile = 1000;  // transactions
+  const uint64_t next = U64FromFullTransactionId(ReadNextFullTransactionId());
+  return next > kAWhile &&
+         !GlobalVisTestIsRemovableFullXid(GlobalVisTestFor(table), FullTransactionIdFromU64(next - kAWhile));
 }
 
 }  // namespace
@@ -23,6 +38,7 @@ bool update(Relation table, HeapTuple old, HeapTuple tuple) {
 RowWriter::RowWriter(Relation table) : table_(table) {
   call([&] {
     LockRelationOid(RelationGetRelid(table), RowExclusiveLock);
+    is_held_back_ = is_background() && is_held_back(table);
     executor_ = CreateExecutorState();
     target_ = makeNode(ResultRelInfo);
     InitResultRelInfo(target_, table, 0, nullptr, 0);
@@ -32,16 +48,10 @@ RowWriter::RowWriter(Relation table) : table_(table) {
     slot_ = ExecStoreAllNullTuple(MakeSingleTupleTableSlot(RelationGetDescr(table), &TTSOpsVirtual));
     GetPerTupleExprContext(executor_)->ecxt_scantuple = slot_;
   });
-  // Nothing here would fire a trigger, or keep another kind of index whole.
-  const bool has_other_index =
-      std::ranges::any_of(std::span(target_->ri_IndexRelationInfo, target_->ri_NumIndices),
-                          [](const IndexInfo* index) { return index->ii_Am != BTREE_AM_OID; });
-  if (target_->ri_TrigDesc != nullptr || has_other_index)
-    throw Error(
-        sqlstate::kNotSupported,
-        std::string("syncline.") + RelationGetRelationName(table) +
-            (has_other_index ? " has an index that is no B-tree" : " has a trigger"),
-        "Drop it; syncline's own tables can have only B-tree indexes, and no triggers or foreign keys.");
+  if (target_->ri_TrigDesc != nullptr)  // nothing here would fire it
+    throw Error(sqlstate::kNotSupported,
+                std::string("syncline.") + RelationGetRelationName(table) + " has a trigger",
+                "Drop it; syncline's own tables can have no triggers or foreign keys.");
 }
 
 void RowWriter::close() {
@@ -52,12 +62,13 @@ void RowWriter::close() {
   });
 }
 
-void RowWriter::add_index_entries(ItemPointer place, bool is_update, Changed changed) {
+void RowWriter::add_index_entries(HeapTuple tuple, bool is_update, Changed changed) {
   std::array<Datum, INDEX_MAX_KEYS> key;    // NOLINT(*-member-init)
   std::array<bool, INDEX_MAX_KEYS> absent;  // NOLINT(*-member-init)
   for (int i = 0; i < target_->ri_NumIndices; ++i) {
     IndexInfo* index = target_->ri_IndexRelationInfo[i];
-    if (!index->ii_ReadyForInserts || !ExecQual(index->ii_PredicateState, GetPerTupleExprContext(executor_)))
+    if (!index->ii_ReadyForInserts || !needs_entry(index, tuple) ||
+        !ExecQual(index->ii_PredicateState, GetPerTupleExprContext(executor_)))
       continue;
     FormIndexDatum(index, slot_, executor_, key.data(), absent.data());
     const bool is_same =
@@ -66,17 +77,17 @@ void RowWriter::add_index_entries(ItemPointer place, bool is_update, Changed cha
                              [&](AttrNumber column) { return column == 0 || changed[column - 1]; });
     // A key that stays as it was is still unique.
     const bool is_checked = index->ii_Unique && !(is_same && index->ii_Predicate == NIL);
-    index_insert(target_->ri_IndexRelationDescs[i], key.data(), absent.data(), place, table_,
-                 is_checked ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, is_same, index);
+    // Told that a key is the same, a full page looks for old versions of it to remove.
+    index_insert(target_->ri_IndexRelationDescs[i], key.data(), absent.data(), &tuple->t_self, table_,
+                 is_checked ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, is_same && !is_held_back_, index);
   }
 }
 
 HeapTuple RowWriter::write(HeapTuple old, Changed changed) {
   return call([&] {
     HeapTuple tuple = heap_form_tuple(RelationGetDescr(table_), values(), nulls());
-    if (old == nullptr) simple_heap_insert(table_, tuple);
-    if (old == nullptr || update(table_, old, tuple))
-      add_index_entries(&tuple->t_self, old != nullptr, changed);
+    old == nullptr ? simple_heap_insert(table_, tuple) : update(table_, old, tuple);
+    add_index_entries(tuple, old != nullptr, changed);
     ResetPerTupleExprContext(executor_);
     CommandCounterIncrement();
     return tuple;

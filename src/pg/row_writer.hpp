@@ -24,9 +24,10 @@ class RowWriter {
   void remove(HeapTuple tuple);
 
  private:
-  void add_index_entries(ItemPointer place, bool is_update, Changed changed);
+  void add_index_entries(HeapTuple tuple, bool is_update, Changed changed);
 
   Relation table_;
+  bool is_held_back_ = false;
   EState* executor_ = nullptr;
   ResultRelInfo* target_ = nullptr;
   TupleTableSlot* slot_ = nullptr;

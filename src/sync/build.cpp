@@ -236,7 +236,7 @@ void read_marked(Sync& sync, Lane lane) {
   // However slow the source, changes that came together go in one batch.
   const size_t limit = in_step ? std::clamp<size_t>(allowance(sync, lane), 1, sync.build_slice.size)
                                : std::max(sync.build_slice.size, lane == Lane::live ? batch_size(sync) : 0);
-  std::vector<Record> records = store.in_stage(Stage::unread, lane, limit, sync.hints.unread_head[lane]);
+  std::vector<Record> records = store.in_stage(Stage::unread, lane, limit, sync.hints.unread_front[lane]);
   if (in_step && records.empty() && sync.stream && sync.can_stream())
     records = take_streamed(sync, store, limit);
   sync.hints.unread[lane] = records.size() == limit || (in_step && sync.is_streaming());
@@ -257,8 +257,8 @@ void send_ready(Sync& sync, Lane lane) {
   Store store = sync.store();
   const size_t batch = batch_size(sync);
   const size_t limit = batch * std::min<size_t>(budget, std::max<size_t>(sync.build_slice.size / batch, 1));
-  if (sync.hints.ready[lane] == kAlways) sync.hints.ready_head[lane].reset();
-  std::vector<Record> records = store.in_stage(Stage::ready, lane, limit + 1, sync.hints.ready_head[lane]);
+  if (sync.hints.ready[lane] == kAlways) sync.hints.ready_front[lane] = {};
+  std::vector<Record> records = store.in_stage(Stage::ready, lane, limit + 1, sync.hints.ready_front[lane]);
   const Time time = now();
   auto due = std::min<size_t>(limit, std::count_if(records.begin(), records.end(), [&](const Record& record) {
                                 return record.due_at <= time;

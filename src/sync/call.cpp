@@ -6,7 +6,6 @@ namespace syncline {
 namespace {
 
 constexpr size_t kKeptBytes = 8000;
-constexpr int kPruneRows = 2000;
 
 }  // namespace
 
@@ -53,11 +52,6 @@ void save_history(pg::Table& history, int destination_id, const Call& call, cons
                      response.status_if_any(), call.kept(answer), is_expected ? Text() : call.failure(),
                      item != nullptr ? item->changes : Text(), item != nullptr ? item->cause : Text(), false,
                      item == nullptr || item == call.items.data()});
-}
-
-bool prune_history(int destination_id, Time cutoff) {
-  return pg::sql_value<int>("SELECT syncline._prune_history($1::int, $2, $3::int)",
-                            {destination_id, cutoff, kPruneRows}) == kPruneRows;
 }
 
 }  // namespace syncline

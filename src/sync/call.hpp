@@ -58,7 +58,5 @@ void save_history(pg::Table& history, int destination_id, const Call& call, cons
                   const Verdict* verdict = nullptr);
 // How often to look for what has passed its retention.
 inline Duration prune_interval(Duration retention) { return std::clamp<Duration>(retention, 1s, 10min); }
-// Removes some of what is older than the cutoff, keeping each record's last call. True if there is more.
-bool prune_history(int destination_id, Time cutoff);
 
 }  // namespace syncline

@@ -60,9 +60,10 @@ void Destination::reconfigure(DestinationConfig config) {
   if (moved) load_ledger();
   share_connections(connections_);
   load_state();
-  health_.retry_now();
+  // Even a wait that the vendor asked for ends, since it may have been a mistake, or another vendor's.
+  health_.restore(state_.trouble, state_.detail, kAlways);
   checked_ = Checked::no;
-  secret_read_at_ = check_again_at_ = token_good_until_ = kAlways;
+  quota_back_at_ = secret_read_at_ = check_again_at_ = token_good_until_ = kAlways;
   checks_ = 0;
 }
 
@@ -155,11 +156,12 @@ std::vector<Call> Destination::committed() {
 }
 
 bool Destination::prune() {
+  if (history_.prune(config_.id, now() - config_.history)) return true;
   // The newest row stays, since it counts the calls in flight.
   pg::sql(R"(DELETE FROM syncline.quota_use WHERE destination_id = $1
              AND at < least($2, (SELECT max(at) FROM syncline.quota_use WHERE destination_id = $1)))",
           {config_.id, now() - quota_.horizon()});
-  return prune_history(config_.id, now() - config_.history);
+  return false;
 }
 
 void Destination::note_health() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sync/call.hpp"
+#include "sync/history.hpp"
 #include "sync/writes.hpp"
 #include "transport/backoff.hpp"
 
@@ -96,6 +97,7 @@ class Destination {
   DestinationConfig config_;
   Quota quota_;
   Health health_;
+  HistoryPruner history_;
   int connections_ = 1;
   Credentials credentials_;
   Time token_good_until_;

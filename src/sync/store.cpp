@@ -43,7 +43,26 @@ std::vector<Record> Store::in_stage(Stage stage, Lane lane, size_t limit) {
   return load("record_queue", {sync_id_, stage, lane == Lane::bulk}, limit);
 }
 
-std::vector<Record> Store::in_stage(Stage stage, Lane lane, size_t limit, std::optional<Place>& head) {
+std::vector<Record> Store::in_stage(Stage stage, Lane lane, size_t limit, QueueFront& front) {
+  std::vector<Record> records;
+  for (auto place = front.ahead.begin(); place != front.ahead.end() && records.size() < limit;) {
+    std::optional<Record> record = find(place->second);
+    if (record && record->stage == stage && record->lane() == lane && record->due_at == place->first) {
+      records.push_back(std::move(*record));
+      ++place;
+    } else {
+      place = front.ahead.erase(place);
+    }
+  }
+  if (records.size() == limit) return records;
+  std::vector<Record> rest = from_head(stage, lane, limit - records.size(), front.head);
+  if (!front.head) front.ahead.clear();
+  if (records.empty()) return rest;
+  std::ranges::move(rest, std::back_inserter(records));
+  return records;
+}
+
+std::vector<Record> Store::from_head(Stage stage, Lane lane, size_t limit, std::optional<Place>& head) {
   using Last = pg::Table::Last;
   if (head && head->first == kNever) return {};
   const bool bulk = lane == Lane::bulk;

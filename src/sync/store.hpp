@@ -4,12 +4,10 @@
 #include <functional>
 
 #include "sync/open_run.hpp"
+#include "sync/queue_front.hpp"
 #include "sync/tally.hpp"
 
 namespace syncline {
-
-// A place in a queue: due_at and key.
-using Place = std::pair<Time, std::string>;
 
 class Store {
  public:
@@ -27,10 +25,8 @@ class Store {
   Record find_or_new(const std::string& key);
   // In order of due_at.
   std::vector<Record> in_stage(Stage stage, Lane lane, size_t limit);
-  // The same from `head`, which it moves on; the caller moves it back for each record that joins before it.
-  // While any session holds a snapshot, as `wait` does, a queue keeps the index entries of all that have left
-  // it, and stepping over them each time is quadratic.
-  std::vector<Record> in_stage(Stage stage, Lane lane, size_t limit, std::optional<Place>& head);
+  // The same from `front`, which it moves on; the caller tells that of each record that joins.
+  std::vector<Record> in_stage(Stage stage, Lane lane, size_t limit, QueueFront& front);
   std::vector<Record> wanting(const std::string& value, size_t limit);
   std::vector<Record> holding(const std::string& value);
 
@@ -55,6 +51,7 @@ class Store {
 
   std::vector<Record> load(const char* index, const pg::Row& values, size_t limit,
                            pg::Table::Last last = pg::Table::Last::equal);
+  std::vector<Record> from_head(Stage stage, Lane lane, size_t limit, std::optional<Place>& head);
   void gather_news(const Record& record, const Text& wants, const Text& holds);
 
   void count(const pg::Stored& stored, int sign);

@@ -8,14 +8,8 @@ Store Sync::store() {
     if (record.stage == Stage::ready)
       hints.ready[record.lane()] = std::min(hints.ready[record.lane()], record.due_at);
     if (record.stage == Stage::gated) hints.gated = true;
-    if (record.stage != Stage::unread && record.stage != Stage::ready) return;
-    std::optional<Place>& head =
-        (record.stage == Stage::unread ? hints.unread_head : hints.ready_head)[record.lane()];
-    if (!head || record.due_at > head->first) return;
-    // The index sorts keys in the database's encoding, which only for ASCII is sure to agree with UTF-8.
-    if (record.due_at == head->first && !(is_ascii(record.key) && is_ascii(head->second)))
-      head->second.clear();
-    head = std::min(*head, Place(record.due_at, record.key));
+    if (record.stage == Stage::unread) hints.unread_front[record.lane()].join(record.due_at, record.key);
+    if (record.stage == Stage::ready) hints.ready_front[record.lane()].join(record.due_at, record.key);
   });
 }
 

@@ -60,7 +60,7 @@ struct Hints {
   PerLane<bool> unread{true, true};
   PerLane<bool> backlog{true, true};
   PerLane<Time> ready{kAlways, kAlways};
-  PerLane<std::optional<Place>> unread_head, ready_head;  // nothing in the queue comes before it
+  PerLane<QueueFront> unread_front, ready_front;
   bool gated = true;
   Time scan, brake, hold, clock, rules, cut, delivery;
 };

@@ -27,7 +27,7 @@ class Health {
   // True if this ends a spell of probing long enough for records to have backed off far.
   bool succeeded(Time started);
   void restore(Trouble kind, std::string detail, Time not_before);
-  // Lets the next probe go at once, after a change of settings. A vendor's own wait still holds.
+  // Lets the next probe go at once. A vendor's own wait still holds.
   void retry_now();
 
   Trouble trouble() const { return trouble_; }

@@ -62,7 +62,7 @@ std::optional<Time> Worker::step() {
     show_error(entry);
   }
   serve_callers();
-  each_from(roster_.queues, queue_turn_++, [&](auto& queue) { serve_queue(queue.second); });
+  each_in_turn(roster_.queues, [&](auto& queue) { serve_queue(queue.second); });
   for (auto& [id, entry] : roster_.destinations) serve_destination(entry);
   serve_ticket();
   run_bulk_task();
@@ -118,7 +118,7 @@ void Worker::absorb() {
       Hints& hints = entry.sync.hints;
       hints.backlog = hints.unread = {true, true};
       hints.ready = {kAlways, kAlways};
-      hints.unread_head = {};
+      hints.unread_front = {};
     }
     for (auto& [id, entry] : roster_.queues) entry.courier.look_again();
   }

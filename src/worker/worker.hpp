@@ -64,7 +64,6 @@ class Worker {
   Time prepared_poll_;
   Time catalog_poll_;
   size_t bulk_turn_ = 0;
-  size_t queue_turn_ = 0;
 };
 
 }  // namespace syncline

@@ -101,6 +101,15 @@ def test_one_call_in_flight_for_a_key_and_no_transaction_meanwhile(site):
     assert site.wait().custom() == {"1": "NEXT", "2": "NEXT"}
 
 
+def test_altering_a_destination_ends_a_wait_that_the_vendor_asked_for(site):
+    site.tables(1).start()
+    site.vendor.fail(1, Fault(reply=Reply(429, b"", {"retry-after": "1798899999"})))
+    site.db("UPDATE student SET program = 'CHEM'")
+    site.stalls("throttling")
+    site.call("alter_destination", "sms")
+    assert site.wait().custom() == {"1": "CHEM"}
+
+
 def test_retry_after_is_honoured_even_across_a_restart(site):
     site.tables(1).start()
     site.vendor.fail(1, Fault(reply=Reply(429, b"slow down", {"retry-after": "2"})))

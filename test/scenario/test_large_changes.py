@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from conftest import Site
@@ -24,6 +25,23 @@ def busy(db, hook):
 
 def at_vendor(site):
     return {request.json["data"]["id"]: request.json["data"].get("n") for request in site.vendor.requests}
+
+
+def stream(site):
+    """Changes all rows while calls are flowing, until their keys are being sent from the backlog."""
+    since = None
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        waiting, marked = site.db(
+            "SELECT EXISTS (TABLE syncline.backlog), count(*) FROM syncline.record WHERE stage IS NOT NULL"
+        )[0]
+        since = (since or len(site.vendor.requests)) if waiting and marked < 50 else None
+        if since and len(site.vendor.requests) > since + 60:
+            return
+        if not waiting and marked < 500:
+            site.db("UPDATE t SET n = n + 10 WHERE id <= %s", ROWS if marked else 500)
+        time.sleep(0.01)
+    pytest.fail("no keys were streamed")
 
 
 def interrupt(site, how):
@@ -50,8 +68,7 @@ def interrupt(site, how):
     ],
 )
 def test_every_row_arrives_whatever_happens_midway(busy, how):
-    busy.db("UPDATE t SET n = 1")
-    eventually(lambda: len(busy.vendor.requests) > ROWS / 2)
+    stream(busy)
     interrupt(busy, how)
     assert at_vendor(busy.wait()) == dict(busy.db("TABLE t"))
     assert busy.status()["pending"] == 0
