@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import subprocess
+import threading
 import time
 
 import peers
@@ -20,9 +21,9 @@ def start(db, name, url, rows):
            SELECT syncline.create_sync('{name}', '{name}', destination => '{name}'), syncline.start('{name}')""")
 
 
-def latencies(db, sink, count):
+def latencies(db, sink, goes_on):
     delays = []
-    for n in range(1, count + 1):
+    while goes_on(n := len(delays)):
         before = len(sink.requests)
         db("UPDATE quick SET n = n + 1 WHERE id = %s", n % 100 + 1)
         committed = time.monotonic()
@@ -35,7 +36,7 @@ def run(db):
     with nginx(db.cluster.directory) as url, contextlib.closing(Sink()) as sink:
         start(db, "quick", sink.url, 100)
         wait(db, "quick")
-        delays = latencies(db, sink, 200)
+        delays = latencies(db, sink, lambda n: n < 200)
         median, worst = statistics.median(delays), delays[-2]
         report(
             "Commit to arrival, 20 a second",
@@ -44,10 +45,27 @@ def run(db):
             "3 and 10",
             median <= 3 and worst <= 10,
         )
+
+        def slowest(title, work):
+            thread = threading.Thread(target=work, args=[db.cluster.database()])
+            thread.start()
+            delays = latencies(db, sink, lambda _: thread.is_alive())
+            report(
+                f"The same during {title}",
+                f"slowest of {len(delays)}: {delays[-1]:.0f} ms",
+                "",
+                "100",
+                delays[-1] < 100,
+            )
+
+        def rescan(session):
+            for _ in range(10):
+                session("SELECT syncline.resync_all('busy')")
+                wait(session, "busy")
+
         start(db, "busy", url, ROWS)
-        worst = latencies(db, sink, 100)[-1]
-        report("The same during a first load, slowest", f"{worst:.0f} ms", "", "100", worst < 100)
-        wait(db, "busy")
+        slowest("a first load of 100,000", lambda session: wait(session, "busy"))
+        slowest("rescans of those", rescan)
 
         def deliver():
             db("VACUUM")

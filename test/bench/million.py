@@ -1,9 +1,12 @@
 """A million records: rescans, delta files and the console."""
 
-from harness import medians, peak_megabytes, report, seconds, wait, worker_megabytes, worker_pid
-from support.cluster import give_to_server
+import time
+
+from harness import medians, nginx, peak_megabytes, report, seconds, wait, worker_pid
+from support.cluster import eventually, give_to_server
 
 ROWS = 1_000_000
+UNREAD = "SELECT FROM syncline.sync s WHERE (SELECT count(*) FROM syncline.record WHERE stage = 1) < 990000 OR EXISTS (SELECT FROM syncline._unread(s.id))"
 # As sites do it by hand.
 RECIPE = """TRUNCATE fresh; INSERT INTO fresh TABLE person; COPY (TABLE fresh EXCEPT TABLE old ORDER BY 1) TO '{}/by_hand.csv' CSV HEADER;
             TRUNCATE old; INSERT INTO old TABLE fresh"""
@@ -32,6 +35,18 @@ def memory_of_exports(db):
     )
 
 
+def all_pending(db):
+    """Behind a quota of 5,000 calls an hour."""
+    with nginx(db.cluster.directory) as url:
+        db("""SELECT syncline.create_destination('slow', 'webhook', %s, rate_limits => '{"1 hour": 5000}')""", url)
+        db("SELECT syncline.create_sync('slow', 'person', destination => 'slow'), syncline.start('slow')")
+        (memory,) = peak_megabytes([worker_pid(db)], lambda: eventually(lambda: time.sleep(1) or not db(UNREAD), 600))
+    pending = db.value("SELECT pending FROM syncline.status")
+    report(f"Worker's most memory, up to {pending:,} waiting for quota", f"{memory:.0f} MB", "", "100", memory < 100)
+    took = 1000 * medians(3, status=lambda: seconds(lambda: db("TABLE syncline.status")))["status"]
+    report("`status` then", f"{took:.0f} ms", "", "50", took <= 50)
+
+
 def run(db):
     (outbound := db.cluster.directory / "outbound").mkdir()
     give_to_server(outbound)
@@ -41,10 +56,7 @@ def run(db):
            SELECT syncline.create_destination('files', 'csv', '{outbound.as_uri()}')""")
     db("VACUUM ANALYZE")
     db("SELECT syncline.create_sync('s', 'person', destination => 'files'), syncline.start('s')")
-    took = seconds(lambda: wait(db, "s"))
-    memory = worker_megabytes(db)
-    report("First reading of a million rows", f"{took:.0f} s")
-    report("Worker's memory with a million pending", f"{memory:.0f} MB", "", "100", memory < 100)
+    report("First reading of a million rows", f"{seconds(lambda: wait(db, 's')):.0f} s")
 
     def export():
         db("SELECT syncline.export('s')")
@@ -73,8 +85,8 @@ def run(db):
         "Rescan of a million unchanged rows",
         f"{t['ours']:.2f} s, {wal:.0f} kB of WAL",
         f"hashing them {t['hashing']:.2f} s",
-        "3 times",
-        t["ours"] <= 3 * t["hashing"],
+        "3 times, 1 MB",
+        t["ours"] <= 3 * t["hashing"] and wal < 1024,
     )
     db("RESET max_parallel_workers_per_gather")
 
@@ -118,3 +130,6 @@ def run(db):
     wait(db, "s")
     delta("The same from a source that must be scanned", 3)
     memory_of_exports(db)
+    db("SELECT syncline.drop_sync(sync) FROM syncline.status")
+    db("VACUUM")
+    all_pending(db)

@@ -1,9 +1,10 @@
 """Steady churn with mixed outcomes: memory, table sizes, and a snapshot that is held for five minutes."""
 
+import functools
 import time
 
 from delivery import start
-from harness import nginx, report, seconds, worker_megabytes
+from harness import nginx, peak_megabytes, report, worker_megabytes
 from support.cluster import private_megabytes
 
 ROWS = 100_000
@@ -11,7 +12,27 @@ MIXED = {
     "http": "split_clients $request_id $fate { 3% 400; 0.2% 503; * 204; }",
     "answer": "if ($fate = 400) { return 400; } if ($fate = 503) { return 503; } return 204;",
 }
+BUSY = "SELECT EXISTS (TABLE syncline.change_log) OR EXISTS (TABLE syncline.backlog) OR (SELECT sum(pending) > 0 FROM syncline.tally)"
 SIZE = "SELECT sum(pg_total_relation_size(oid)) / 1e6 FROM pg_class WHERE relnamespace = 'syncline'::regnamespace AND relkind = 'r'"
+
+
+def session_memory(db):
+    """Half of the calls raise an error."""
+    loop = """DO $$ BEGIN FOR i IN 1..{} LOOP PERFORM syncline.payload('churn', (i % 1000 + 1)::text);
+              BEGIN PERFORM syncline.publish('op', '{{'); RAISE 'it was taken'; EXCEPTION WHEN data_exception THEN END; END LOOP; END $$"""
+    db("SELECT syncline.create_operation('op', format => 'json')")
+    sizes = []
+    for calls in 10_000, 1_000_000:
+        for _ in range(calls // 10_000):
+            db(loop.format(5000))
+        sizes.append(private_megabytes(db.value("SELECT pg_backend_pid()")))
+    report(
+        "A session's memory after 10,000 and a million calls",
+        f"{sizes[0]:.1f} and {sizes[1]:.1f} MB",
+        "",
+        "flat",
+        sizes[1] < sizes[0] + 2,
+    )
 
 
 def run(db):
@@ -22,12 +43,14 @@ def run(db):
         db("""SELECT syncline.alter_destination('churn', options => '{"history": "10 s"}')""")
 
         def one_round():
-            """Not with `wait`, which holds a snapshot itself."""
+            """From the commit. Not with `wait`, which holds a snapshot itself."""
             db("UPDATE churn SET n = n + 1")
-            while db.value("SELECT pending FROM syncline.status") > 0:
+            started = time.perf_counter()
+            while db.value(BUSY):
                 time.sleep(0.2)
+            return time.perf_counter() - started
 
-        rounds = [(seconds(one_round), worker_megabytes(db), float(db.value(SIZE))) for _ in range(10)]
+        rounds = [(one_round(), worker_megabytes(db), float(db.value(SIZE))) for _ in range(10)]
         _, memory, sizes = zip(*rounds, strict=True)
         report(
             "Worker's memory after 200,000 and a million mixed outcomes",
@@ -46,9 +69,9 @@ def run(db):
         usual = sum(took for took, *_ in rounds[5:]) / 5
         with db.connect(autocommit=False) as holder:
             holder.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-            held = []
-            while sum(held) < 300:
-                held.append(seconds(one_round))
+            held, until = [], time.monotonic() + 300
+            while time.monotonic() < until:
+                held.append(one_round())
         report(
             "Throughput in the fifth minute of a held snapshot",
             f"{usual / held[-1]:.0%}, after {len(held)} changes of each record",
@@ -65,11 +88,10 @@ def run(db):
     db("CREATE TRIGGER t AFTER INSERT ON plain FOR EACH ROW EXECUTE FUNCTION nothing()")
     for table in "plain", "churn":
         with db.connect() as writer:
-            writer.execute(f"BEGIN; INSERT INTO {table} SELECT -n FROM generate_series(1, 5000000) n")
-            peaks[table] = private_megabytes(writer.info.backend_pid)
-            writer.execute("ROLLBACK")
+            insert = f"BEGIN; INSERT INTO {table} SELECT -n FROM generate_series(1, 5000000) n; ROLLBACK"
+            (peaks[table],) = peak_megabytes([writer.info.backend_pid], functools.partial(writer.execute, insert))
     report(
-        "A writer's memory in a five-million-row transaction",
+        "A writer's most memory in a five-million-row transaction",
         f"{peaks['churn']:.0f} MB",
         f"with an empty trigger {peaks['plain']:.0f}",
         "10 more at most",

@@ -101,3 +101,13 @@ def run(db):
         f"{r['capture']:,.0f}/s",
         f"no trigger {r['none']:,.0f}, row trigger {r['row']:,.0f}",
     )
+    db.cluster.configure(shared_preload_libraries="")
+    db.cluster.restart()
+    r = medians(5, **{name: lambda name=name: rate(name) for name in ("none", "row", "capture")})
+    report(
+        "32 writers, with the cores to themselves",
+        f"{r['capture']:,.0f}/s",
+        f"no trigger {r['none']:,.0f}, row trigger {r['row']:,.0f}",
+        "no slower than the second",
+        r["capture"] >= r["row"],
+    )
