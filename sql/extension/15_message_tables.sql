@@ -52,6 +52,7 @@ CREATE TABLE syncline.published_table (
   operation text NOT NULL,
   key_columns text[] NOT NULL,
   columns text[],  -- null: all
+  seen_columns text[] NOT NULL,  -- all that the table had after its last change, to tell which a rename concerns
   PRIMARY KEY (source, operation)
 );
 

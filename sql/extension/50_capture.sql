@@ -18,6 +18,12 @@ BEGIN ATOMIC
     SELECT w.relation FROM syncline.watch w WHERE w.sync_id = coalesce(_watched.sync_id, w.sync_id) AND w.method <> 3));
 END;
 
+-- In an event trigger: whether its command concerns the table, one above it, or one below.
+CREATE FUNCTION syncline._command_touches(source regclass) RETURNS boolean LANGUAGE sql
+RETURN EXISTS (SELECT FROM pg_event_trigger_ddl_commands() c
+               WHERE c.classid = 'pg_class'::regclass AND (source IN (SELECT relation FROM syncline._family(ARRAY[c.objid]))
+                                                        OR c.objid IN (SELECT relation FROM syncline._family(ARRAY[source]))));
+
 CREATE FUNCTION syncline._place_trigger(relation regclass, trigger name, events text, function regproc) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -150,7 +156,10 @@ RETURN (
 -- long for a table only while it holds no other.
 CREATE FUNCTION syncline._lock_out_writers() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  tables regclass[] := ARRAY(SELECT DISTINCT tgrelid FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid WHERE pronamespace = 'syncline'::regnamespace);
+  tables regclass[] := ARRAY(
+    SELECT c.oid FROM pg_class c, CAST('syncline' AS regnamespace) ours WHERE relkind IN ('r', 'p')
+      AND (relnamespace = ours OR c.oid IN (SELECT tgrelid FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE pronamespace = ours))
+    ORDER BY relnamespace = ours);
   callers_timeout text := current_setting('lock_timeout');
   busy regclass := tables[1];
   holds_one boolean;

@@ -27,12 +27,19 @@ COMMENT ON FUNCTION syncline.pause IS 'Stops a sync from making further calls. C
 
 CREATE FUNCTION syncline.wait(name text, timeout interval DEFAULT '1 minute') RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+  began timestamptz := clock_timestamp();
+  queue int := (SELECT id FROM syncline.queue q WHERE q.name = wait.name);
 BEGIN
   PERFORM syncline._require(timeout, 'timeout');
-  IF NOT EXISTS (SELECT FROM syncline.sync s WHERE s.name = wait.name) AND EXISTS (SELECT FROM syncline.queue q WHERE q.name = wait.name) THEN
-    RETURN syncline._wait_for_queue((SELECT id FROM syncline.queue q WHERE q.name = wait.name), timeout);
+  -- A sync and a queue may share a name, and then both are waited for.
+  IF queue IS NULL OR EXISTS (SELECT FROM syncline.sync s WHERE s.name = wait.name) THEN
+    IF NOT syncline._wait((syncline._sync(name, 'use')).id, timeout) THEN
+      RETURN false;
+    END IF;
+    timeout := greatest(timeout - (clock_timestamp() - began), '0');
   END IF;
-  RETURN syncline._wait((syncline._sync(name, 'use')).id, timeout);
+  RETURN CASE WHEN queue IS NULL THEN true ELSE syncline._wait_for_queue(queue, timeout) END;
 END $$;
 COMMENT ON FUNCTION syncline.wait IS 'True once all that was committed before the call is delivered or parked. False on timeout, or if the sync is paused or held, or the queue paused or blocked.';
 

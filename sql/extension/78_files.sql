@@ -21,7 +21,7 @@ BEGIN
     RAISE 'the file would be incomplete: the brake holds % rows, and % are rejected', held, rejected USING ERRCODE = 'data_exception',
       DETAIL = coalesce((SELECT string_agg(format('Key "%s": %s.', key, problem_details[1]), E'\n') FROM (
         SELECT * FROM syncline.record WHERE sync_id = the_sync AND problem_kinds IS NOT NULL LIMIT 5) r), 'See syncline.status.'),
-      HINT = 'Approve or mend them, or give allow_partial => true. syncline.status and syncline.problems show them once syncline.wait() returns.';
+      HINT = 'Call syncline.wait(), see syncline.status and syncline.problems, then approve or mend them. Or give allow_partial => true.';
   ELSIF stale IS NOT NULL AND NOT allowed THEN
     RAISE 'the file might be incomplete: %', stale USING ERRCODE = 'data_exception';
   END IF;
@@ -101,7 +101,7 @@ DECLARE
 BEGIN
   PERFORM syncline._require_read_committed();
   IF NOT s.running OR s.home <> syncline._identity() OR blocked IS NOT NULL THEN
-    RAISE 'sync "%" is not running%', name, ': ' || blocked USING ERRCODE = 'object_not_in_prerequisite_state',
+    RAISE 'sync "%" is not running%', name, coalesce(': ' || blocked, '') USING ERRCODE = 'object_not_in_prerequisite_state',
       HINT = 'Start it with syncline.start().';
   END IF;
   RETURN QUERY SELECT * FROM syncline._export(s.id, coalesce(export."full", false), coalesce(allow_partial, false));

@@ -165,12 +165,7 @@ BEGIN
     RAISE 'a column of an audit table cannot have a default or be NOT NULL' USING ERRCODE = 'feature_not_supported',
       DETAIL = 'The trigger fills only the source''s columns, so writes to the source would fail.';
   END IF;
-  FOR a IN
-    SELECT * FROM syncline.audited x WHERE EXISTS (
-      SELECT FROM pg_event_trigger_ddl_commands() c
-      WHERE c.classid = 'pg_class'::regclass AND (x.source IN (SELECT relation FROM syncline._family(ARRAY[c.objid]))
-                                               OR c.objid IN (SELECT relation FROM syncline._family(ARRAY[x.source]))))
-  LOOP
+  FOR a IN SELECT * FROM syncline.audited x WHERE syncline._command_touches(x.source) LOOP
     IF syncline._owner_of(a.source) <> syncline._owner_of(a.target) THEN
       EXECUTE format('ALTER TABLE %s OWNER TO %s', a.target, syncline._owner_of(a.source));
     END IF;

@@ -61,6 +61,13 @@ BEGIN ATOMIC
         UNION ALL SELECT * FROM syncline.delivery WHERE routing_id = the_routing AND stuck) h;
 END;
 
+CREATE FUNCTION syncline._publish_problem(the_queue int) RETURNS text LANGUAGE sql STABLE
+RETURN (
+  SELECT format('trigger %1$I on %2$s is disabled, so its changes are not published. Run ALTER TABLE %2$s ENABLE ALWAYS TRIGGER %1$I.', t.tgname, f.relation)
+  FROM syncline._family(ARRAY(SELECT p.source FROM syncline.published_table p JOIN syncline.operation o ON o.name = p.operation WHERE o.queue_id = the_queue)) f
+  JOIN pg_trigger t ON t.tgrelid = f.relation
+  WHERE t.tgfoid = 'syncline._publish_row'::regproc AND t.tgenabled = 'D' ORDER BY f.depth, t.tgname LIMIT 1);
+
 CREATE FUNCTION syncline._queues() RETURNS TABLE (queue text, state text, pending bigint, stuck bigint, future bigint, oldest_pending interval, reason text)
 LANGUAGE sql SECURITY DEFINER
 BEGIN ATOMIC
@@ -79,7 +86,8 @@ BEGIN ATOMIC
        LATERAL (SELECT CASE WHEN q.home <> syncline._identity() THEN
                          'inherited from another database, and may hold real people''s data. Call syncline.set_environment(''production'') '
                          'if production has moved here, or resume_queue() when that is safe.' END,
-                       coalesce(syncline._worker_problem(), syncline._lock_problem('syncline.queue', q.id), (SELECT error FROM syncline.queue_error WHERE queue_id = q.id), b.trouble)) why(inherited, stall)
+                       coalesce(syncline._worker_problem(), syncline._lock_problem('syncline.queue', q.id), (SELECT error FROM syncline.queue_error WHERE queue_id = q.id), b.trouble,
+                                syncline._publish_problem(q.id))) why(inherited, stall)
   ORDER BY q.name;
 END;
 

@@ -1,5 +1,12 @@
 -- Publishing a table's row changes as messages.
 
+CREATE FUNCTION syncline._place_publish_triggers(source regclass) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM syncline._place_trigger(relation, 'syncline_publish', 'AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW', 'syncline._publish_row'),
+          syncline._place_trigger(relation, 'syncline_publish_truncate', 'AFTER TRUNCATE ON %s FOR EACH STATEMENT', 'syncline._publish_row')
+  FROM (SELECT relation FROM syncline._family(ARRAY[source]) ORDER BY depth) f;
+END $$;
+
 CREATE FUNCTION syncline.publish_changes(source regclass, operation text, key_columns text[] DEFAULT NULL, columns text[] DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
@@ -18,14 +25,41 @@ BEGIN
     RAISE '% has no column %', source, (SELECT min(c) FROM unnest(key_columns || columns) c WHERE c <> ALL (syncline._all_columns(source)))
       USING ERRCODE = 'undefined_column';
   END IF;
-  INSERT INTO syncline.published_table VALUES (publish_changes.source, o.name, publish_changes.key_columns, publish_changes.columns)
+  INSERT INTO syncline.published_table VALUES (publish_changes.source, o.name, publish_changes.key_columns, publish_changes.columns,
+                                               syncline._all_columns(publish_changes.source))
   ON CONFLICT ON CONSTRAINT published_table_pkey DO UPDATE SET (key_columns, columns) = (excluded.key_columns, excluded.columns);
-  PERFORM syncline._place_trigger(relation, 'syncline_publish', 'AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW', 'syncline._publish_row'),
-          syncline._place_trigger(relation, 'syncline_publish_truncate', 'AFTER TRUNCATE ON %s FOR EACH STATEMENT', 'syncline._publish_row')
-  FROM (SELECT relation FROM syncline._family(ARRAY[source]) ORDER BY depth) f;
+  PERFORM syncline._place_publish_triggers(source);
   PERFORM syncline._invalidate('published_table');
 END $$;
 COMMENT ON FUNCTION syncline.publish_changes IS 'Publishes each change of a table''s rows as JSON, in order for each key.';
+
+-- Follows renamed columns and new partitions, and makes triggers that were enabled again fire on a subscriber.
+CREATE FUNCTION syncline._follow_published() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+  p syncline.published_table;
+  present text[];
+  gone text;
+  added text;
+BEGIN
+  -- A restore, which turns this setting off, brings the triggers itself.
+  FOR p IN SELECT * FROM syncline.published_table WHERE current_setting('check_function_bodies')::boolean AND syncline._command_touches(source) LOOP
+    PERFORM syncline._place_publish_triggers(p.source);
+  END LOOP;
+  FOR p IN SELECT * FROM syncline.published_table WHERE syncline._command_touches(source) AND seen_columns <> syncline._all_columns(source) LOOP
+    present := syncline._all_columns(p.source);
+    SELECT was, is_now INTO gone, added FROM unnest(p.seen_columns, present) c(was, is_now)
+    WHERE was <> is_now AND cardinality(p.seen_columns) = cardinality(present)
+      AND EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE object_type = 'table column');
+    UPDATE syncline.published_table
+    SET (key_columns, columns, seen_columns) = (array_replace(key_columns, gone, added), array_replace(columns, gone, added), present)
+    WHERE (source, operation) = (p.source, p.operation);
+    PERFORM syncline._invalidate('published_table');
+  END LOOP;
+END $$;
+
+CREATE EVENT TRIGGER syncline_publish_follows ON ddl_command_end WHEN TAG IN ('ALTER TABLE', 'CREATE TABLE')
+EXECUTE FUNCTION syncline._follow_published();
+ALTER EVENT TRIGGER syncline_publish_follows ENABLE ALWAYS;
 
 CREATE FUNCTION syncline._unpublish(relation regclass, the_operation text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

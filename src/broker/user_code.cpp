@@ -80,8 +80,9 @@ std::string UserCode::transform(const Routing& routing, const Transform& transfo
       sheet != nullptr ? (is_hurried_ ? sheet->apply(message.body, kQuickSteps) : sheet->apply(message.body))
                        : call(transform.function.value_or(""), routing.author,
                               is_hurried_ ? kQuick : routing.timeout, false, message);
-  if (!result)
-    throw Error(sqlstate::kNullNotAllowed, "the transform returned null",
+  if (!result || (sheet != nullptr && result->empty()))
+    throw Error(sqlstate::kNullNotAllowed,
+                result ? "the XSLT produced nothing" : "the transform returned null",
                 "Leave messages out with a filter.");
   check_body_size(result->size());
   if (transform.xslt) pg::subtransaction([&] { pg::require_storable(*result); });

@@ -1,5 +1,6 @@
 #include "connector/layout.hpp"
 
+#include <regex>
 #include <utility>
 
 #include "base/error.hpp"
@@ -29,6 +30,9 @@ FileOptions::FileOptions(Document& options) {
   verbatim = options.flag("verbatim", false);
   date_format = options.text("date_format", "");
   timestamp_format = options.text("timestamp_format", date_format.empty() ? "" : date_format + " HH24:MI:SS");
+  if (timestamp_format.find('%') != std::string::npos || date_format.find('%') != std::string::npos)
+    options.refuse(date_format.find('%') != std::string::npos ? "date_format" : "timestamp_format",
+                   "a pattern of to_char, such as YYYYMMDD");
   if (!options.any("action_column").is_boolean())
     action_heading = options.text("action_column", "action");
   else if (options.flag("action_column", true))
@@ -105,13 +109,12 @@ bool is_formula(std::string_view text) {
   text = trim(text);
   if (text.size() < 2 || std::string_view("=+-@").find(text[0]) == std::string_view::npos) return false;
   if (text[0] == '=' || text[0] == '@') return true;
-  const size_t other = text.find_first_not_of("0123456789 .,()/-$:", 1);
-  if (other == std::string_view::npos) return false;
-  // A number in scientific notation.
-  const bool exponent = (text[other] == 'e' || text[other] == 'E') && other > 1 && other + 2 < text.size() &&
-                        (text[other + 1] == '+' || text[other + 1] == '-') &&
-                        text.find_first_not_of("0123456789", other + 2) == std::string_view::npos;
-  return !exponent;
+  const size_t other = text.find_first_not_of("0123456789 .,()/-$:%", 1);
+  if (other == std::string_view::npos || lower(text) == "-infinity") return false;
+  // What may follow a number: an exponent, or a phone's extension.
+  static const std::regex kEnding(R"((e[+-]?|x ?|ext[.]? ?|#)\d+)", std::regex::icase);
+  const std::string_view ending = text.substr(other);
+  return other < 2 || ending.size() > 16 || !std::regex_match(ending.begin(), ending.end(), kEnding);
 }
 
 int Layout::cell(std::string& out, const std::string& column, const Json& value, bool first) const {

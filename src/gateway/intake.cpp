@@ -106,7 +106,8 @@ void Intake::read_body(Arguments& arguments) {
 
 Arguments Intake::read() {
   Arguments arguments;
-  const std::string& path = request_.path;
+  std::string path = request_.path;
+  if (path.ends_with('/') && path != "/PSIGW/") path.pop_back();
   arguments.alias = first_of(
       {parameter("operationname"), path.starts_with("/PSIGW/") ? "" : path.substr(path.rfind('/') + 1)});
   arguments.ping = lower(parameter("operationtype").value_or("")) == "ping";

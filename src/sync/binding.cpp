@@ -73,7 +73,7 @@ void check_file_options(const SyncConfig& config, const FileOptions& files, cons
   const std::string name = replace_all(files.file_name, "{sync}", config.name);
   if (name.starts_with('.') || name.size() > 200 || name.find('/') != std::string::npos || has_control(name))
     throw invalid(quote(name) + " cannot be a file's name",
-                  "Give options.file_name, with no slash and no leading dot.");
+                  "Give options.file_name, of at most 200 bytes, with no slash and no leading dot.");
 }
 
 std::string in_iso_8601(Time time) {
@@ -209,6 +209,13 @@ Assessment Binding::assess(Store& store, const Record& record, const Remote& rem
                             config.on_removed, conflict_recheck_, now()};
   if (reading.rows == 0) {
     result.decision = decide_removal(situation);
+    // It goes with the values last sent, perhaps in another layout.
+    if (std::optional<Problem> unfit =
+            result.decision.action.step == Step::remove ? misfit(remote.accepted) : std::nullopt) {
+      unfit->detail += ", as last sent. Its removal waits for a layout that fits, or forget()";
+      result.decision = {};
+      result.decision.problems.push_back(std::move(*unfit));
+    }
   } else {
     result.wanted = mapping.wanted(reading.values);
     // Half a row would be worse than none in a file.

@@ -87,7 +87,8 @@ void read_http_settings(DestinationConfig& config, Document& options, const Name
 }
 
 void read_file_settings(DestinationConfig& config, Document& options, const Names& urls) {
-  const std::string mode = options.one_of("file_mode", {"0600", "0640", "0644", "0660", "0664"}, "0640");
+  const std::string mode = options.one_of(
+      "file_mode", {"0600", "0640", "0644", "0660", "0664", "600", "640", "644", "660", "664"}, "0640");
   config.file_mode = std::stoul(mode, nullptr, 8);
   for (size_t i = 0; i < urls.size(); ++i) {
     check_directory_url(urls[i]);

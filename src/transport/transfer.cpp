@@ -52,7 +52,9 @@ void Transfer::prepare(uint64_t id, Request request) {
   curl_.set(CURLOPT_CUSTOMREQUEST, request_.method == "GET" ? nullptr : request_.method.c_str());
   curl_.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request_.body.size()));
   curl_.set(CURLOPT_POSTFIELDS, request_.body.data());
-  if (request_.body.empty()) curl_.set(CURLOPT_HTTPGET, 1L);
+  // Those two state their length even if it is nothing.
+  if (request_.body.empty() && request_.method != "POST" && request_.method != "PUT")
+    curl_.set(CURLOPT_HTTPGET, 1L);
 }
 
 Response Transfer::finish(CURLcode result) {

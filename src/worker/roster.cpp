@@ -16,12 +16,19 @@ bool touches(const Sync& sync, pg::ObjectId relation) {
                      [&](const Watch& watch) { return watch.relation == relation; });
 }
 
+// Work that DROP EXTENSION cut short is not worth a line in the log.
+bool is_installed() {
+  bool found = false;
+  pg::transaction("looking for the extension", [&] { found = pg::find_own_relation("sync") != 0; });
+  return found;
+}
+
 }  // namespace
 
 void Setback::note(const Error& error, const std::string& activity, bool is_users_sql) {
   const bool locked = error.code == sqlstate::kLockNotAvailable;
   // Logged once, not at every retry. The message may quote a student's data, so only `status` has it.
-  if (failures == 0 && !locked)
+  if (failures == 0 && !locked && is_installed())
     pg::log(
         "error " + error.code + " while " + activity +
         (is_users_sql && error.code.starts_with("22") ? "; see syncline.status" : ": " + error.summary()));

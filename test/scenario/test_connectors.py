@@ -407,6 +407,7 @@ def test_a_client_certificate_through_a_proxy(db, new_vendor):
         (batched(batch={"path": "/of/deeper"}), "definition.calls.upsert.batch.path"),
         (batched() | {"limits": {"windows": {"daily": 1}}}, "definition.limits.windows"),
         (batched() | {"record": {"body": {"a": "{key|sha1}"}}}, "lower and md5"),
+        (batched() | {"headers": {"X-A": "a\r\nX-B: b"}}, "definition.headers.X-A"),
         ({"calls": {}}, "does not say how to write"),
     ],
 )

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 from conftest import Broker, Site
 from support.cluster import ROOT, eventually, private_megabytes
-from vendors.server import Fault, Reply
+from vendors.server import Fault, Reply, Sink
 
 SANITIZED = "SYNCLINE_TEST_PRELOAD" in os.environ  # AddressSanitizer keeps freed memory, and maps terabytes
 
@@ -98,10 +98,31 @@ def test_another_database_is_dropped_at_once_and_a_missing_standby_does_not_hold
     )
 
 
-def test_a_stalled_lookup_delays_neither_others_nor_shutdown(new_cluster, vendor):
+@pytest.fixture
+def cluster(new_cluster):
+    """With a resolver of our own."""
     cluster = new_cluster()
     resolver = shutil.copy(ROOT / "build/slow_resolver.so", cluster.directory)
     cluster.environment["LD_PRELOAD"] = f"{os.environ.get('SYNCLINE_TEST_PRELOAD', '')} {resolver}"
+    return cluster
+
+
+def test_each_kind_of_network_failure_has_its_own_name(cluster, new_vendor):
+    db = cluster.start().database()
+    slow, down = new_vendor(Sink, latency=2), new_vendor(Sink)
+    down.go_down()
+    urls = {
+        "DNS": "https://absent.invalid/",
+        "connect": down.url,
+        "timeout": slow.url,
+    }
+    db("CREATE EXTENSION syncline")
+    for kind, url in urls.items():
+        db("""SELECT syncline.create_destination(%s, 'webhook', %s, options => '{"timeout": "1 s"}')""", kind, url)
+        assert db.value("SELECT problem FROM syncline.ping(%s)", kind).startswith(kind + ": ")
+
+
+def test_a_stalled_lookup_delays_neither_others_nor_shutdown(cluster, vendor):
     site = Site(cluster.start().database(), vendor).tables(1).start()
     broker = (
         Broker(site.db, vendor).begin().route(node={"url": "https://stalled.invalid/", "options": {"timeout": "0.3 s"}})

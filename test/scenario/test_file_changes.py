@@ -69,3 +69,32 @@ def test_an_export_begun_before_midnight_does_not_lose_the_new_day(files):
     files.cut()
     files.db("COMMIT")
     assert files.export(", full => true") == b"action,id\r\nA,1\r\n"
+
+
+def test_a_removed_row_that_the_new_layout_cannot_hold_is_a_problem_like_any_other(files):
+    files.db("INSERT INTO t VALUES (1, '李'), (2, '李')")
+    files.begin().export()
+    files.db("DELETE FROM t WHERE id = 1")
+    files.wait().call("alter_sync", "s", options={"encoding": "LATIN1"})
+    files.db("DELETE FROM t; INSERT INTO t VALUES (3, 'a')")
+    assert files.export(", allow_partial => true") == b"action,id,a\r\nA,3,a\r\n"
+    assert files.problems() == {"1": "invalid value", "2": "invalid value"}
+    files.call("forget", "s", "1")
+    files.call("alter_sync", "s", options={"encoding": "UTF8"})
+    assert files.export().decode() == "action,id,a\r\nD,2,李\r\n"
+
+
+def test_numbers_and_phones_are_not_taken_for_formulas(files):
+    plain = ["+1 612-555-0111 x12", "+1 612 555 0111 Ext. 5", "+5.5e3", "-1.5E-3", "-5%", "-Infinity"]
+    formulas = ["-x12", "+1+x12", "-1 x12|cmd", "+e1", "-2+3", "-SUM(1)"]
+    files.db("INSERT INTO t SELECT n, a FROM unnest(%s::text[]) WITH ORDINALITY u(a, n)", plain + formulas)
+    cells = [line.split(",")[2] for line in files.begin().export().decode().splitlines()[1:]]
+    assert cells == plain + ["'" + text for text in formulas]
+
+
+def test_a_paused_sync_and_a_strftime_pattern_are_named(files):
+    files.begin().call("pause", "s")
+    with pytest.raises(psycopg.Error, match='"s" is not running\n'):
+        files.cut()
+    with pytest.raises(psycopg.Error, match="a pattern of to_char"):
+        files.call("alter_sync", "s", options={"date_format": "%Y%m%d"})

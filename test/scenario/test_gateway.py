@@ -120,6 +120,10 @@ def test_what_is_too_large_or_deep_or_has_entities_is_refused_quickly(broker, ur
     assert post(url, "<a>" + "x" * 15 * 2**20 + "</a>")[0] == 200
 
 
+def test_the_path_may_end_in_a_slash(broker, url):
+    assert post(url, path="in/op.v1/")[0] == 202
+
+
 def test_bodies_as_senders_encode_them(broker, url):
     for body, type in [
         ("\ufeff<a>é</a>".encode(), "text/xml"),

@@ -475,3 +475,46 @@ def test_an_open_transaction_that_holds_the_queue_is_named(broker):
         broker.publish("1")
         broker.stalls(f"process {holder.info.backend_pid}")
     assert broker.wait().bodies() == ["1"]
+
+
+def test_published_rows_follow_their_table(broker):
+    broker.db(
+        "CREATE TABLE t (id int PRIMARY KEY, spare int, name text, ssn text); INSERT INTO t VALUES (1, 0, 'a', 'x')"
+    )
+    broker.begin().route().call("publish_changes", "t", "op", columns=["spare", "name"])
+    broker.db(
+        "ALTER TABLE t DROP spare; ALTER TABLE t RENAME name TO full_name; ALTER TABLE t RENAME id TO n; ALTER TABLE t DISABLE TRIGGER ALL"
+    )
+    broker.stalls("ENABLE ALWAYS TRIGGER syncline_publish")
+    broker.db("ALTER TABLE t ENABLE TRIGGER ALL")
+    broker.db("SET session_replication_role = replica; UPDATE t SET full_name = 'b'; RESET session_replication_role")
+    assert broker.wait().db("SELECT partition_key, body::jsonb -> 'new' FROM syncline.messages") == [
+        ("1", {"full_name": "b"})
+    ]
+    assert broker.status()["state"] == "running"
+
+
+def test_an_empty_body_states_its_length_and_an_empty_xslt_result_is_an_error(broker, hook):
+    broker.begin().route().publish("")
+    assert broker.wait() and hook.requests[0].headers["content-length"] == "0"
+    broker.call("alter_routing", "out", xslt=XSLT.format(""))
+    broker.publish("<a/>")
+    broker.becomes("done", "error")
+    assert len(hook.requests) == 1
+
+
+def test_wait_waits_for_both_a_sync_and_a_queue_of_one_name(site, hook):
+    broker = Broker(site.tables(1).start(name="op").db, hook).begin().route()
+    assert broker.call("wait", "op")
+    broker.call("pause_queue", "op")
+    assert not broker.call("wait", "op")
+
+
+def test_indexes_of_any_kind_on_our_tables_are_kept_whole(broker):
+    broker.begin().route().db(
+        "CREATE INDEX ON syncline.message USING hash (body); CREATE INDEX ON syncline.delivery USING brin (attempts)"
+    )
+    broker.publish("x")
+    broker.wait().db("SET enable_seqscan = off")
+    assert broker.db("SELECT FROM syncline.message WHERE body = 'x'") == [()]
+    assert broker.db("SELECT FROM syncline.delivery WHERE attempts = 1") == [()]

@@ -149,6 +149,7 @@ def test_drop_extension_fails_no_concurrent_write(site):
         "INSERT INTO published VALUES ({})",
     ]
     over = threading.Event()
+    log_start = len(site.db.cluster.log())
 
     def write(n):
         with site.db.connect(autocommit=False) as session:
@@ -167,6 +168,23 @@ def test_drop_extension_fails_no_concurrent_write(site):
             over.set()
         assert [writer.exception() for writer in writers] == [None] * 3
     assert site.db("SELECT tgname FROM pg_trigger") == []
+    eventually(lambda: site.db.name not in workers(site.db))
+    assert not [line for line in site.db.cluster.log()[log_start:].splitlines() if "syncline: error" in line]
+
+
+def test_drop_extension_waits_for_a_publisher_and_passes_a_foreign_partition(broker):
+    broker.begin().db("""CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+        CREATE TABLE t (n int) PARTITION BY LIST (n); CREATE TABLE here PARTITION OF t DEFAULT;
+        CREATE FOREIGN TABLE there PARTITION OF t FOR VALUES IN (0) SERVER files OPTIONS (filename '/dev/null');
+        SELECT syncline.publish_changes('t', 'op')""")
+    with broker.db.connect(autocommit=False) as writer, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        writer.execute("SELECT syncline.publish('op', 'x'); COMMIT; BEGIN; SELECT syncline.publish('op', 'x')")
+        drop = pool.submit(broker.db, "DROP EXTENSION syncline")
+        time.sleep(1.5)  # past the dropper's one look for a deadlock
+        writer.execute("INSERT INTO t VALUES (1)")
+        writer.commit()
+        drop.result()
+    assert broker.db("TABLE t") == [(1,)]
 
 
 def test_a_slow_audit_retention_holds_up_no_sync(site):
