@@ -13,15 +13,18 @@ BODY = '\'{"data":{"id":\' || n || \',"name":"Name123456","n":1},"timestamp":"20
 
 def run(db):
     with nginx(db.cluster.directory) as url:
-        db(f"""SELECT syncline.create_destination('node', 'webhook', '{url}'), syncline.create_operation('op');
-               SELECT syncline.create_routing('out', 'op', 'node')""")
+        db(f"""SELECT syncline.create_destination('node', 'webhook', '{url}');
+               SELECT syncline.create_operation(op), syncline.create_routing(op, op, 'node') FROM unnest('{{op, jammed}}'::text[]) op;
+               SELECT syncline.pause_queue('jammed')""")
+        first = db.value("SELECT min(syncline.publish('jammed', 'x', 'blocked')) FROM generate_series(1, %s)", MESSAGES)
+        db("SELECT syncline.edit(%s, 'y'), syncline.resume_queue('jammed')", first)
 
-        def deliver(count=MESSAGES, partitions=PARTITIONS):
+        def deliver(op="op", count=MESSAGES, partitions=PARTITIONS):
             started = time.perf_counter()
             last = db.value(
-                f"SELECT max(syncline.publish('op', {BODY}, (n % {partitions})::text)) FROM generate_series(1, {count}) n"
+                f"SELECT max(syncline.publish('{op}', {BODY}, (n % {partitions})::text)) FROM generate_series(1, {count}) n"
             )
-            db("SELECT syncline.wait('op', '20 minutes')")
+            db("SELECT syncline.wait(%s, '20 minutes')", op)
             took = time.perf_counter() - started
             assert (
                 db.value(
@@ -36,7 +39,7 @@ def run(db):
                 lambda: subprocess.run([ROOT / "build/bare_loop", url, str(MESSAGES)], check=True)
             )
 
-        rates = medians(3, ours=deliver, bare=bare)
+        rates = medians(3, ours=deliver, jammed=lambda: deliver("jammed"), bare=bare)
         share = rates["ours"] / rates["bare"]
         report(
             "100,000 messages over 1,000 partitions, published and delivered",
@@ -45,12 +48,9 @@ def run(db):
             "40%",
             share >= 0.4,
         )
-        report("The same in one lane", f"{deliver(10_000, 1):,.0f}/s")
+        report("The same in one lane", f"{deliver('op', 10_000, 1):,.0f}/s")
 
-        db("SELECT syncline.pause_queue('op')")
-        first = db.value("SELECT min(syncline.publish('op', 'x', 'blocked')) FROM generate_series(1, %s)", MESSAGES)
-        db("SELECT syncline.edit(%s, 'y'), syncline.resume_queue('op')", first)
-        ratio = medians(3, ours=deliver)["ours"] / rates["ours"]
+        ratio = rates["jammed"] / rates["ours"]
         report("The same beside a blocked lane of 100,000", f"{ratio:.0%} of that", "", "no slower", ratio >= 0.9)
 
     db("""SELECT syncline.create_destination('partner', 'inbound'), syncline.set_credential('partner', 'a benchmark token'), syncline.create_operation('in');
