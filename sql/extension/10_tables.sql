@@ -120,10 +120,11 @@ CREATE TABLE syncline.change_log (  -- positional, and the same in every version
   at timestamptz NOT NULL,  -- only for status
   sync_id int NOT NULL,
   watch_id int NOT NULL,
-  bulk boolean NOT NULL,
-  keys text[]  -- the captured values of several rows, end to end; null: rescan
+  bulk boolean NOT NULL
 ) WITH (vacuum_truncate = off, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 500);
-ALTER TABLE syncline.change_log ALTER keys SET STORAGE PLAIN, REPLICA IDENTITY FULL;
+-- The captured values of several rows, end to end; null: rescan. Added apart, or it would get a TOAST table, which
+-- may not be written to without a snapshot, as at commit.
+ALTER TABLE syncline.change_log ADD keys text[], ALTER keys SET STORAGE PLAIN, REPLICA IDENTITY FULL;
 
 -- The worker's state.
 

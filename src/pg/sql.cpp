@@ -1,7 +1,5 @@
 #include "pg/sql.hpp"
 
-#include <ranges>
-
 #include "pg/datum.hpp"
 #include "pg/transaction.hpp"
 
@@ -50,10 +48,9 @@ struct TextReceiver {
   explicit TextReceiver(const std::function<void(TextRow)>& consume) : consume(consume) {}
 
   void take(TupleDesc shape, const Datum* datums, const bool* nulls) {
-    if (row.empty() && std::ranges::any_of(std::views::iota(0, shape->natts), [&](int c) {
-          return TupleDescAttr(shape, c)->atttypid != TEXTOID;
-        }))
-      throw Error(sqlstate::kInternal, "a query that must return text does not");
+    for (int c = 0; row.empty() && c < shape->natts; ++c)
+      if (TupleDescAttr(shape, c)->atttypid != TEXTOID)
+        throw Error(sqlstate::kInternal, "a query that must return text does not");
     row.resize(shape->natts);
     for (int c = 0; c < shape->natts; ++c)
       row[c] = nulls[c] ? std::nullopt : std::optional(view_text(datums[c]));

@@ -43,7 +43,7 @@ void Worker::dispatch(const std::shared_ptr<Destination>& destination) {
     }
     Names headers = std::move(call.request.headers);  // the history has no use for them
     outgoing.emplace_back(number, call.request).second.headers = std::move(headers);
-    flights_.try_emplace(number, destination, std::move(call));
+    flights_[number] = {destination, std::move(call)};
   }
   if (outgoing.empty()) return;
   if (!sender_) sender_.emplace(connections_);

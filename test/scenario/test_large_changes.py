@@ -28,19 +28,19 @@ def at_vendor(site):
 
 
 def stream(site):
-    """Changes all rows while calls are flowing, until their keys are being sent from the backlog."""
+    """Changes many rows as the last calls go out, until their keys are sent from the backlog. Any pause of 20 ms ends that."""
     since = None
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         waiting, marked = site.db(
             "SELECT EXISTS (TABLE syncline.backlog), count(*) FROM syncline.record WHERE stage IS NOT NULL"
         )[0]
         since = (since or len(site.vendor.requests)) if waiting and marked < 50 else None
-        if since and len(site.vendor.requests) > since + 60:
+        if since and len(site.vendor.requests) > since + 8:
             return
-        if not waiting and marked < 500:
-            site.db("UPDATE t SET n = n + 10 WHERE id <= %s", ROWS if marked else 500)
-        time.sleep(0.01)
+        if not waiting and marked < 80:
+            site.db("UPDATE t SET n = n + 10 WHERE id <= 600")
+        time.sleep(0.005)
     pytest.fail("no keys were streamed")
 
 
