@@ -169,8 +169,10 @@ BEGIN
     BEGIN
       EXECUTE format('LOCK ONLY %s IN ACCESS EXCLUSIVE MODE', busy);
       holds_one := true;
-      SET LOCAL lock_timeout = '50ms';
       FOREACH busy IN ARRAY tables LOOP
+        -- For one of our own, longer than the worker holds it while waiting for a table that we hold.
+        PERFORM set_config('lock_timeout', CASE WHEN relnamespace = 'syncline'::regnamespace THEN '250ms' ELSE '50ms' END, true)
+        FROM pg_class WHERE oid = busy;
         EXECUTE format('LOCK ONLY %s IN ACCESS EXCLUSIVE MODE', busy);
       END LOOP;
       PERFORM set_config('lock_timeout', callers_timeout, true);
@@ -179,6 +181,7 @@ BEGIN
       IF NOT holds_one THEN
         RAISE;
       END IF;
+      PERFORM pg_sleep(random() / 10);  -- or the writers that we have held up stay in step with us
     END;
   END LOOP;
 END $$;

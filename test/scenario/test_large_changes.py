@@ -24,7 +24,8 @@ def busy(db, hook):
 
 
 def at_vendor(site):
-    return {request.json["data"]["id"]: request.json["data"].get("n") for request in site.vendor.requests}
+    sent = {request.json["data"]["id"]: request.json["data"].get("n") for request in site.vendor.requests}
+    return dict.fromkeys(range(1, ROWS + 1), 0) | sent
 
 
 def stream(site):

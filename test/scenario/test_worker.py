@@ -163,7 +163,7 @@ def test_drop_extension_fails_no_concurrent_write(site):
         writers = [pool.submit(write, n) for n in range(3)]
         try:
             eventually(lambda: site.db.value("SELECT count(*) > 9 FROM published"))
-            site.db("DROP EXTENSION syncline")
+            site.db("SET statement_timeout = '60 s'; DROP EXTENSION syncline")
         finally:
             over.set()
         assert [writer.exception() for writer in writers] == [None] * 3
