@@ -72,7 +72,9 @@ END;
 CREATE FUNCTION syncline._prune_messages(the_queue int, cutoff timestamptz, after bigint) RETURNS bigint LANGUAGE sql
 BEGIN ATOMIC
   WITH looked_at AS (
-    SELECT id, published_at FROM syncline.message WHERE queue_id = the_queue AND id > after ORDER BY id LIMIT 1000
+    -- With a plain equality it may go by the primary key, through all of the other queues' messages.
+    SELECT id, published_at FROM syncline.message WHERE queue_id BETWEEN the_queue AND the_queue AND (queue_id, id) > (the_queue, after)
+    ORDER BY queue_id, id LIMIT 1000
   ), old AS (
     SELECT ARRAY(SELECT id FROM looked_at m WHERE published_at < cutoff
       AND (SELECT count(*) FROM syncline.arrival WHERE (queue_id, message_id) = (the_queue, m.id)) = 0

@@ -18,7 +18,7 @@ SIZE = "SELECT sum(pg_total_relation_size(oid)) / 1e6 FROM pg_class WHERE relnam
 
 def session_memory(db):
     """Half of the calls raise an error."""
-    loop = """DO $$ BEGIN FOR i IN 1..{} LOOP PERFORM syncline.payload('churn', (i % 1000 + 1)::text);
+    loop = """DO $$ BEGIN FOR i IN 1..{} LOOP PERFORM syncline.publish('op', '{{}}'); PERFORM syncline.payload('churn', i::text) WHERE i % 200 = 0;
               BEGIN PERFORM syncline.publish('op', '{{'); RAISE 'it was taken'; EXCEPTION WHEN data_exception THEN END; END LOOP; END $$"""
     db("SELECT syncline.create_operation('op', format => 'json')")
     sizes = []
@@ -81,6 +81,7 @@ def run(db):
         )
 
     db("SELECT syncline.pause('churn')")
+    session_memory(db)
     peaks = {}
     db(
         "CREATE TABLE plain (LIKE churn); CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'"

@@ -518,3 +518,12 @@ def test_indexes_of_any_kind_on_our_tables_are_kept_whole(broker):
     broker.wait().db("SET enable_seqscan = off")
     assert broker.db("SELECT FROM syncline.message WHERE body = 'x'") == [()]
     assert broker.db("SELECT FROM syncline.delivery WHERE attempts = 1") == [()]
+
+
+def test_retention_finds_a_queues_messages_behind_those_of_another(broker):
+    broker.db(
+        "SELECT syncline.create_operation('kept'); SELECT syncline.publish('kept', 'x') FROM generate_series(1, 2500)"
+    )
+    broker.begin().call("alter_queue", "op", retention="1 s")
+    broker.publish("x")
+    eventually(lambda: broker.db("SELECT operation, count(*) FROM syncline.messages GROUP BY 1") == [("kept", 2500)])
