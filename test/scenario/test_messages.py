@@ -1,16 +1,13 @@
 """Publishing, order, retries and the monitor."""
 
 import collections
-import json
-import os
-import signal
 import threading
-import time
 
 import psycopg
 import pytest
 from conftest import Broker
 from support.cluster import eventually
+from test_routing_code import XSLT
 from vendors.server import Fault, Reply, Sink
 
 
@@ -178,73 +175,6 @@ def test_a_future_dated_message_joins_its_lane_when_due(broker):
     assert broker.wait().bodies() == ["now", "soon", "far"]
 
 
-XSLT = """<xsl:stylesheet version="1.0" xmlns:xsl="http://www.w3.org/1999/XSL/Transform">
-            <xsl:output omit-xml-declaration="yes" encoding="ISO-8859-1"/><xsl:template match="/">{}</xsl:template></xsl:stylesheet>"""
-
-
-def test_filters_and_transforms(broker):
-    broker.db("""CREATE FUNCTION is_big(m syncline.envelope) RETURNS boolean LANGUAGE sql RETURN m.partition_key::int > 1;
-                 CREATE FUNCTION loud(text) RETURNS text LANGUAGE sql RETURN upper($1)""")
-    broker.begin().route(filter="is_big", transform="loud(text)", log_level="status")
-    broker.route("xslt", xslt=XSLT.format('<b><xsl:value-of select="/a"/></b>'))
-    broker.publish("<a>é</a>", "1"), broker.publish("<a>x</a>", "2")
-    assert sorted(body.strip() for body in broker.wait().bodies()) == ["<A>X</A>", "<b>x</b>", "<b>é</b>"]
-    assert broker.db.column(
-        "SELECT btrim(transformed_body, E'\\n') FROM syncline.deliveries ORDER BY message_id, routing"
-    ) == ["<b>é</b>", None, "<b>x</b>"]
-    failing = broker.publish("not XML", "not a number")
-    broker.becomes("done", "done", "done", "error", "error")
-    errors = broker.db.column("SELECT error FROM syncline.deliveries WHERE message_id = %s ORDER BY routing", failing)
-    assert "invalid input syntax" in errors[0] and "XML is malformed" in errors[1]
-    broker.db("CREATE OR REPLACE FUNCTION is_big(m syncline.envelope) RETURNS boolean LANGUAGE sql RETURN false")
-    broker.call("alter_routing", "xslt", xslt="")
-    broker.call("resubmit", failing)
-    assert broker.wait().bodies()[3:] == ["not XML"]
-
-
-def test_slow_filters_and_transforms_keep_their_order_and_hold_up_no_sync(site, hook):
-    site.tables(1).start()
-    site.db("""CREATE FUNCTION is_odd(text) RETURNS boolean LANGUAGE sql AS 'SELECT pg_sleep(0.3); SELECT $1::int % 2 = 1';
-               CREATE FUNCTION tenfold(text) RETURNS text LANGUAGE sql AS 'SELECT pg_sleep(CASE $1 WHEN ''3'' THEN 3 ELSE 0.3 END); SELECT $1 || 0'""")
-    broker = Broker(site.db, hook).begin().route(filter="is_odd", transform="tenfold").handle(filter="is_odd")
-    site.db("SELECT syncline.publish('op', n::text) FROM generate_series(1, 5) n")
-    eventually(lambda: hook.requests)
-    eventually(
-        lambda: site.db("SELECT FROM syncline.deliveries WHERE (message_id, routing, status) = (3, 'out', 'working')")
-    )
-    assert len(site.do("UPDATE student SET program = 'ART'")) == 1 and broker.bodies() == ["10"]
-    assert (broker.wait().bodies(), broker.handled()) == (["10", "30", "50"], ["1", "3", "5"])
-    assert site.db(
-        "SELECT message_id, status, attempts, transformed_body FROM syncline.deliveries WHERE routing = 'out' ORDER BY 1"
-    ) == [(n, "done", 1, f"{n}0") for n in (1, 3, 5)]
-
-
-def test_a_slow_transform_keeps_to_the_limits_and_to_its_timeout(db, new_vendor):
-    vendor = new_vendor(Sink, windows={1: 2})
-    db("CREATE FUNCTION nap(text) RETURNS text LANGUAGE sql AS 'SELECT pg_sleep($1::float); SELECT $1'")
-    broker = (
-        Broker(db, vendor)
-        .begin()
-        .route(node={"rate_limits": {"1 s": 2}}, transform="nap", timeout="0.5 s", max_attempts=1)
-    )
-    db("SELECT syncline.publish('op', CASE n WHEN 1 THEN '60' ELSE '0.05' END, n::text) FROM generate_series(1, 6) n")
-    broker.becomes("timeout", *["done"] * 5)
-    assert (broker.bodies(), vendor.over_limit) == (["0.05"] * 5, 0)
-
-
-def test_a_slow_transform_gets_its_share_of_a_spent_quota(db, new_vendor):
-    db("CREATE FUNCTION nap(text) RETURNS text LANGUAGE sql AS 'SELECT pg_sleep(0.05); SELECT $1'")
-    broker = (
-        Broker(db, new_vendor(Sink))
-        .begin()
-        .route(node={"rate_limits": {"0.2 s": 1}})
-        .route("slow", transform="nap", alias="slow")
-    )
-    db("SELECT syncline.publish('op', 'x', n::text) FROM generate_series(1, 150) n")
-    eventually(lambda: sum(request.headers["operationname"] == "slow" for request in broker.vendor.requests) >= 4)
-    assert len(broker.bodies()) < 50
-
-
 def test_a_message_whose_id_went_backwards_is_delivered(broker):
     broker.begin().route().db("SELECT setval('syncline.message_id_seq', 1000)")
     for n in range(5):
@@ -253,65 +183,6 @@ def test_a_message_whose_id_went_backwards_is_delivered(broker):
     broker.db("SELECT setval('syncline.message_id_seq', 1)")
     broker.db("SELECT syncline.publish('op', 'low', n::text) FROM generate_series(1, 600) n")
     eventually(lambda: broker.bodies()[5:] == ["low"] * 600)
-
-
-def test_xslt_reads_no_file_calls_nobody_and_ends(broker, hook):
-    (file := broker.db.cluster.directory / "private.xml").write_text("<private>text</private>")
-    broker.begin()
-    with pytest.raises(psycopg.Error, match="XSLT is not valid"):
-        broker.route(xslt=XSLT.replace("<xsl:output", f'<xsl:include href="{hook.url}"/><xsl:output'))
-    for name, content in {
-        "file": f"<xsl:copy-of select=\"document('{file}')\"/>",
-        "network": f"<xsl:copy-of select=\"document('{hook.url}')\"/>",
-        "write": f'<xsl:document href="{file}.out">x</xsl:document>',
-        "endless": '<xsl:apply-templates select="/"/>',
-        "slow": '<xsl:for-each select="//*">' * 8 + "</xsl:for-each>" * 8,
-    }.items():
-        broker.route(name, xslt=XSLT.format(content))
-    broker.publish(f"<a>{'<b/>' * 100}</a>")
-    broker.becomes(*["error"] * 5)
-    assert not hook.requests and not os.path.exists(f"{file}.out")
-
-
-def test_a_handler_takes_effect_once_or_not_at_all(broker):
-    broker.db("CREATE SEQUENCE tries")
-    broker.begin().handle(
-        """INSERT INTO handled VALUES ($1 ->> 'n');
-        IF $1 ->> 'n' = 'deadlock' AND nextval('tries') < 3 THEN RAISE deadlock_detected; END IF;
-        IF $1 ->> 'n' = 'slow' AND nextval('tries') < 5 THEN PERFORM pg_sleep(60); END IF;
-        IF $1 ->> 'n' = 'bad' THEN RAISE 'no such student'; END IF""",
-        "jsonb",
-    )
-    for n in ("deadlock", "slow", "bad", "behind"):
-        broker.publish(json.dumps({"n": n}))
-    eventually(
-        lambda: (
-            broker.db("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()")
-            == [()]
-        )
-    )
-    os.kill(broker.worker(), signal.SIGTERM)
-    broker.becomes("done", "done", "error", "new")
-    assert broker.handled() == ["deadlock", "slow"]
-    assert broker.db.value("SELECT error FROM syncline.deliveries WHERE status = 'error'") == "no such student"
-
-
-def test_a_handler_may_resync_and_a_slow_one_holds_up_no_sync(site, hook):
-    site.tables(2).start()
-    broker = (
-        Broker(site.db, hook)
-        .begin()
-        .handle("PERFORM pg_sleep($1::int), syncline.resync('s', '1', force => true)", timeout="1 s")
-    )
-    before = len(site.vendor.writes)
-    broker.publish("0")
-    broker.wait(), site.wait()
-    assert len(site.vendor.writes) == before + 1
-    broker.publish("60")
-    broker.becomes("done", "working")
-    started = time.monotonic()
-    assert len(site.do("UPDATE student SET program = 'ART' WHERE id = '2'")) == 1 and time.monotonic() - started < 0.9
-    eventually(lambda: "timeout" in (broker.db.value("SELECT max(error) FROM syncline.deliveries") or ""))
 
 
 def test_a_large_batch_leaves_room_for_a_live_message(db, hook):
@@ -331,31 +202,6 @@ def test_the_response_of_async_to_sync_is_queued_for_the_handler(broker, hook):
     )
     first = broker.publish("ask", "k")
     assert broker.wait().handled() == [f"{first} node k café"] and broker.bodies() == ["ask"]
-
-
-def test_row_changes_are_published(broker):
-    broker.db("""CREATE TABLE t (a text, n int, program text, ssn text, PRIMARY KEY (a, n)) PARTITION BY LIST (n);
-                 CREATE TABLE t1 (ssn text, program text, n int NOT NULL, a text NOT NULL); ALTER TABLE t ATTACH PARTITION t1 DEFAULT""")
-    broker.begin().route().call("publish_changes", "t", "op", columns=["A", "program"])
-    broker.db("""SET session_replication_role = replica; INSERT INTO t VALUES ('x', 1, 'BIO', '1'); UPDATE t SET ssn = '2';
-                 UPDATE t SET program = 'ART'; UPDATE t SET n = 2; TRUNCATE t; RESET session_replication_role""")
-    broker.wait()
-    bio, art = {"a": "x", "program": "BIO"}, {"a": "x", "program": "ART"}
-    assert broker.db("SELECT partition_key, body::jsonb FROM syncline.messages ORDER BY id LIMIT 5") == [
-        (key, {"table": "public.t", "action": action, "old": old, "new": new})
-        for key, action, old, new in [
-            ('["x", "1"]', "insert", None, bio),
-            ('["x", "1"]', "update", bio, art),
-            ('["x", "1"]', "delete", art, None),
-            ('["x", "2"]', "insert", None, art),
-            (None, "truncate", None, None),
-        ]
-    ]
-    assert len(broker.bodies()) == 6  # the partition was truncated too
-    broker.db("SELECT syncline.drop_routing('out'), syncline.drop_operation('op')")
-    assert not broker.db("SELECT FROM pg_trigger WHERE tgname LIKE 'syncline%'") and not broker.db(
-        "TABLE syncline.message"
-    )
 
 
 def test_retention_removes_only_what_is_finished(broker, hook):
@@ -443,31 +289,6 @@ def test_what_the_databases_encoding_lacks_fails_one_delivery_and_no_write(new_d
     assert [broker.bodies()[0].strip(), hook.requests[1].json["new"]] == ["é", {"a": "é"}]
 
 
-def test_pause_cancel_and_a_stopped_helper_cost_a_slow_handler_one_message(broker):
-    broker.begin().handle("PERFORM pg_sleep(60)", max_attempts=1)
-    broker.db("SELECT syncline.publish('op', 'x', n::text) FROM generate_series(1, 3) n")
-    broker.becomes("working", "new", "new")
-    assert broker.call("cancel", queue="op", partition_key="3") == 1
-    broker.call("pause_queue", "op")
-    sleeper = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
-    eventually(lambda: broker.db(sleeper))
-    broker.becomes("timeout", "new", "cancelled")
-
-
-def test_a_rows_lane_does_not_depend_on_the_writers_time_zone(broker):
-    broker.db(
-        "CREATE TABLE t (at timestamptz PRIMARY KEY, n int) PARTITION BY RANGE (at); CREATE TABLE t1 PARTITION OF t DEFAULT"
-    )
-    broker.begin().call("publish_changes", "t", "op")
-    broker.db(
-        "INSERT INTO t VALUES ('2020-01-01 00:00+00'); SET timezone = 'America/Chicago'; UPDATE t SET n = 1; TRUNCATE t1"
-    )
-    assert broker.db("SELECT partition_key, body::jsonb ->> 'table' FROM syncline.messages ORDER BY id") == [
-        *[("2020-01-01T00:00:00+00:00", "public.t")] * 2,
-        (None, "public.t1"),
-    ]
-
-
 def test_an_open_transaction_that_holds_the_queue_is_named(broker):
     broker.begin().route()
     with broker.db.connect(autocommit=False) as holder:
@@ -475,32 +296,6 @@ def test_an_open_transaction_that_holds_the_queue_is_named(broker):
         broker.publish("1")
         broker.stalls(f"process {holder.info.backend_pid}")
     assert broker.wait().bodies() == ["1"]
-
-
-def test_published_rows_follow_their_table(broker):
-    broker.db(
-        "CREATE TABLE t (id int PRIMARY KEY, spare int, name text, ssn text); INSERT INTO t VALUES (1, 0, 'a', 'x')"
-    )
-    broker.begin().route().call("publish_changes", "t", "op", columns=["spare", "name"])
-    broker.db(
-        "ALTER TABLE t DROP spare; ALTER TABLE t RENAME name TO full_name; ALTER TABLE t RENAME id TO n; ALTER TABLE t DISABLE TRIGGER ALL"
-    )
-    broker.stalls("ENABLE ALWAYS TRIGGER syncline_publish")
-    broker.db("ALTER TABLE t ENABLE TRIGGER ALL")
-    broker.db("SET session_replication_role = replica; UPDATE t SET full_name = 'b'; RESET session_replication_role")
-    assert broker.wait().db("SELECT partition_key, body::jsonb -> 'new' FROM syncline.messages") == [
-        ("1", {"full_name": "b"})
-    ]
-    assert broker.status()["state"] == "running"
-
-
-def test_an_empty_body_states_its_length_and_an_empty_xslt_result_is_an_error(broker, hook):
-    broker.begin().route().publish("")
-    assert broker.wait() and hook.requests[0].headers["content-length"] == "0"
-    broker.call("alter_routing", "out", xslt=XSLT.format(""))
-    broker.publish("<a/>")
-    broker.becomes("done", "error")
-    assert len(hook.requests) == 1
 
 
 def test_wait_waits_for_both_a_sync_and_a_queue_of_one_name(site, hook):
