@@ -103,7 +103,7 @@ class Checker final : public nlohmann::json_sax<Json> {
 void write_string(const std::string& text, std::string& out) {
   const auto needs_escape = [](char c) { return c < ' ' || c > '~' || c == '"' || c == '\\'; };
   if (std::none_of(text.begin(), text.end(), needs_escape))
-    out.append(1, '"').append(text).append(1, '"');
+    ((out += '"') += text) += '"';
   else
     out += Json(text).dump(-1, ' ', true, Json::error_handler_t::replace);
 }
@@ -127,6 +127,8 @@ void write(const Json& value, std::string& out) {
   } else if (value.is_number_integer()) {  // nlohmann would set up a serializer for each
     out += value.is_number_unsigned() ? std::to_string(value.get<uint64_t>())
                                       : std::to_string(value.get<int64_t>());
+  } else if (value.is_null() || value.is_boolean()) {
+    out += value.is_null() ? "null" : value.get<bool>() ? "true" : "false";
   } else {
     out += value.dump();
   }
@@ -160,6 +162,24 @@ std::string dump(const Json& value) {
   if (value.is_structured()) out.reserve(240);
   write(value, out);
   return out;
+}
+
+void ObjectText::begin_member(const std::string& name) {
+  if (text_.back() != '{') text_ += ',';
+  write_string(name, text_);
+  text_ += ':';
+}
+
+ObjectText& ObjectText::add(const std::string& name, const Json& value) {
+  begin_member(name);
+  write(value, text_);
+  return *this;
+}
+
+ObjectText& ObjectText::open(const std::string& name) {
+  begin_member(name);
+  text_ += '{';
+  return *this;
 }
 
 std::string plain_text(const Json& value) {

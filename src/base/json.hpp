@@ -24,6 +24,22 @@ Text check_json(std::string_view text);
 // ASCII only, so the result can be stored in a database of any encoding.
 std::string dump(const Json& value);
 
+// Writes an object's text as dump() would, with no Json built for it.
+class ObjectText {
+ public:
+  ObjectText() { text_.reserve(120); text_ += '{'; }
+  ObjectText& add(const std::string& name, const Json& value);
+  // A member that is an object itself, until close().
+  ObjectText& open(const std::string& name);
+  void close() { text_ += '}'; }
+  std::string finish() { return std::move(text_ += '}'); }
+
+ private:
+  void begin_member(const std::string& name);
+
+  std::string text_;
+};
+
 inline bool is_number(const Json& value) { return value.is_number() || value.is_binary(); }
 // A string's content, or the JSON text of anything else.
 std::string plain_text(const Json& value);

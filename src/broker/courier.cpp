@@ -7,7 +7,7 @@ namespace {
 
 // With 64 in flight, three slices take turns: one is settled while the sender has two.
 constexpr int kLettersAtOnce = 22;
-constexpr size_t kBriskFanOut = 32;
+constexpr size_t kBriskFanOut = kClaimedAhead;
 constexpr size_t kReleasedAtOnce = 512;
 
 Lane lane_of(Line line) { return line == Line::live ? Lane::live : Lane::bulk; }
@@ -95,7 +95,8 @@ bool Courier::send(Lanes& lanes, const Routing& routing, Delivery& delivery, con
                       .queue_id = queue_id_,
                       .routing_id = routing.id,
                       .delivery = message.id,
-                      .is_retry = delivery.attempts > 1},
+                      .is_retry = delivery.attempts > 1,
+                      .lane = lane_of(delivery.line())},
                      letter_for(message, routing, std::move(body)));
   return true;
 } catch (const Error& error) {
@@ -210,8 +211,12 @@ void Courier::settle(Lanes& lanes) {
     std::optional<Delivery> delivery = lanes.find(call.delivery, call.routing_id);
     if (!delivery) continue;  // its routing was dropped
     const Routing& routing = all_->routings.at(call.routing_id);
-    if (routing.keeps_calls()) save_history(history, routing.destination_id.value_or(0), call);
-    settle_call(code, lanes, routing, *delivery, call);
+    if (call.response.turned_back) {
+      lanes.put_back(*delivery);
+    } else {
+      if (routing.keeps_calls()) save_history(history, routing.destination_id.value_or(0), call);
+      settle_call(code, lanes, routing, *delivery, call);
+    }
     posts_.at(routing.id).in_flight.erase(call.delivery);
   }
   for (auto& [id, post] : posts_)

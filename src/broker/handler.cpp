@@ -34,9 +34,7 @@ void handle(int routing_id, int attempt, Handled& result) {
   if (!delivery) return;
   const Routing& routing = code.all->routings.at(routing_id);
   Messages messages;
-  Message message = messages.get(result.message_id);
-  const std::string published = message.body;
-  if (delivery->edited) message.body = *delivery->edited;
+  Message message = delivery->message(messages);
   if (delivery->unfiltered && !code.passes(routing, message)) {
     result.is_left_out = true;
   } else if (delivery->unfiltered && message.flawed && !delivery->edited && delivery->error != kFlaw) {
@@ -48,7 +46,7 @@ void handle(int routing_id, int attempt, Handled& result) {
                      WHERE message_id = $1 AND routing_id = $2 AND status = 1 AND attempts = $3 RETURNING true)",
                   {message.id, routing_id, attempt})
                   .empty()) {
-    run_handler(code, messages, routing, message, published);
+    run_handler(code, messages, routing, message, delivery->edited ? messages.get(message.id).body : std::string(message.body));
   }
 }
 

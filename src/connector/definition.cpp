@@ -15,10 +15,8 @@ bool matches(const OutcomeRule& rule, const Response& response) {
 }
 
 std::optional<double> number_in(const Response& response, const std::string& header) {
-  const auto found = response.headers.find(header);
+  const std::string text = response.header(header);
   double value = 0;
-  if (found == response.headers.end()) return std::nullopt;
-  const std::string& text = found->second;
   const bool parsed =
       std::from_chars(text.data(), text.data() + text.size(), value, std::chars_format::fixed).ec ==
       std::errc{};

@@ -111,7 +111,7 @@ Outcome open_answer(Response& response, Outcome by_status, Protocol protocol) {
     return by_status;
   try {
     response.body = decode_body(response.body, response.header("content-type"));
-    response.headers["content-type"] = "text/xml; charset=utf-8";
+    response.add_header("content-type", "text/xml; charset=utf-8");
     if (!looks_like_xml(response.body)) return by_status;
     if (std::optional<SoapEnvelope> envelope = is_soap ? open_soap(response.body) : std::nullopt) {
       response.body = std::move(envelope->body);

@@ -134,7 +134,7 @@ Json Mapping::body(const Json& fields, const Variables& value_of) const {
   const Definition& definition = *definition_;
   Json body = fill(definition.body, value_of);
   if (!key_field_.empty()) body[standard_path_][key_field_] = value_of("key");
-  for (const auto& [name, value] : fields.items()) {
+  for (const auto& [name, value] : fields.get_ref<const Json::object_t&>()) {
     if (definition.standard_field(name) != nullptr)
       body[standard_path_][name] = value.is_null() ? definition.standard_clear : value;
     else if (value.is_null() && definition.custom_unset)

@@ -6,11 +6,11 @@ Json fill(const Json& pattern, const Variables& value_of) {
   if (pattern.is_string()) return expand(pattern.get_ref<const std::string&>(), value_of);
   if (!pattern.is_structured()) return pattern;
   Json filled = pattern.is_object() ? Json::object() : Json::array();
-  for (const auto& item : pattern.items()) {
+  for (auto item = pattern.begin(); item != pattern.end(); ++item) {
     if (pattern.is_object())
-      filled[expand(item.key(), value_of)] = fill(item.value(), value_of);
+      filled[expand(item.key(), value_of)] = fill(*item, value_of);
     else
-      filled.push_back(fill(item.value(), value_of));
+      filled.push_back(fill(*item, value_of));
   }
   return filled;
 }

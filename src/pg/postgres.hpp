@@ -34,7 +34,6 @@ extern "C" {
 #include "catalog/index.h"
 #include "commands/extension.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_database.h"

@@ -29,19 +29,9 @@ class Value {
 
   Value() = default;
   template <class T>
-  requires(!std::is_same_v<T, Value>) Value(T value) : null_(false) {  // NOLINT(google-explicit-constructor)
-    if constexpr (kIsOptional<T>) {
-      const bool absent = !value;
-      *this = Value(absent ? typename T::value_type{} : std::move(*value));
-      null_ = absent;
-    } else if constexpr (kIsInteger<T>) {
-      data_ = static_cast<int64_t>(value);
-    } else if constexpr (std::is_same_v<T, Names>) {
-      data_ = to_texts(value);
-    } else {
-      data_ = std::move(value);
-    }
-  }
+  requires(!std::is_same_v<std::remove_cvref_t<T>, Value>)
+      Value(T&& value)  // NOLINT(google-explicit-constructor, bugprone-forwarding-reference-overload)
+      : null_(is_absent(value)), data_(data_of(std::forward<T>(value))) {}
 
   template <class T>
   T as() const {
@@ -77,8 +67,27 @@ class Value {
   template <class T>
   static constexpr bool kIsInteger = (std::is_integral_v<T> && !std::is_same_v<T, bool>) || std::is_enum_v<T>;
 
-  Data data_;
+  template <class T>
+  static bool is_absent([[maybe_unused]] const T& value) {
+    if constexpr (kIsOptional<T>) return !value;
+    return false;
+  }
+
+  template <class Given, class T = std::remove_cvref_t<Given>>
+  static Data data_of(Given&& value) {
+    if constexpr (kIsOptional<T>) {
+      return value ? data_of(*std::forward<Given>(value)) : data_of(typename T::value_type{});
+    } else if constexpr (kIsInteger<T>) {
+      return static_cast<int64_t>(value);
+    } else if constexpr (std::is_same_v<T, Names>) {
+      return to_texts(value);
+    } else {
+      return Data(std::forward<Given>(value));
+    }
+  }
+
   bool null_ = true;
+  Data data_;
 };
 
 using Row = std::vector<Value>;
@@ -93,10 +102,10 @@ void unpack(const Row& row, Targets&... targets) {
 }
 
 template <class... Sources>
-Row row_of(const Sources&... sources) {
+Row row_of(Sources&&... sources) {
   Row row;
   row.reserve(sizeof...(sources));
-  (row.emplace_back(sources), ...);
+  (row.emplace_back(std::forward<Sources>(sources)), ...);
   return row;
 }
 

@@ -1,5 +1,6 @@
 #include "sync/binding.hpp"
 
+#include <charconv>
 #include <ctime>
 
 #include "transport/url.hpp"
@@ -77,12 +78,15 @@ void check_file_options(const SyncConfig& config, const FileOptions& files, cons
 }
 
 std::string in_iso_8601(Time time) {
-  static time_t seconds = -1;
-  static std::array<char, 32> text{};  // of that second
-  if (std::tm parts{}; std::exchange(seconds, time.time_since_epoch() / 1s) != time.time_since_epoch() / 1s)
-    strftime(text.data(), text.size(), "%FT%T", gmtime_r(&seconds, &parts));
-  return text.data() + ("." + std::to_string(1000000 + (time.time_since_epoch() % 1s).count()).substr(1)) +
-         "Z";
+  const time_t seconds = time.time_since_epoch() / 1s;
+  std::tm parts{};
+  std::array<char, 32> text{};
+  const size_t length = strftime(text.data(), text.size(), "%FT%T", gmtime_r(&seconds, &parts));
+  // The leading 1 keeps the zeros, and gives way to the point.
+  char* end = std::to_chars(&text.at(length), text.end(), 1'000'000 + (time.time_since_epoch() % 1s).count()).ptr;
+  text.at(length) = '.';
+  *end = 'Z';
+  return text.data();
 }
 
 template <class Values>
@@ -230,13 +234,13 @@ Assessment Binding::assess(Store& store, const Record& record, const Remote& rem
   return result;
 }
 
-Json Binding::changes(const Json& accepted, const Json& fields) const {
-  Json changes = Json::object();
-  if (!fields.is_object()) return changes;
-  for (const auto& [name, value] : fields.items())
-    if (!mapping.same(value, member(accepted, name)))
-      changes[name] = Json::object_t{{"old", member(accepted, name)}, {"new", value}};
-  return changes;
+std::string Binding::changes(const Json& accepted, const Json& fields) const {
+  ObjectText changes;
+  if (fields.is_object())
+    for (const auto& [name, value] : fields.get_ref<const Json::object_t&>())
+      if (const Json& old = member(accepted, name); !mapping.same(value, old))
+        changes.open(name).add("new", value).add("old", old).close();
+  return changes.finish();
 }
 
 }  // namespace syncline

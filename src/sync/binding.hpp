@@ -39,7 +39,7 @@ class Binding {
   Assessment assess(Store& store, const Record& record, const Remote& remote, const Reading& reading,
                     const Traffic& traffic) const;
   // The fields that a write changes, each with its old and new value.
-  Json changes(const Json& accepted, const Json& fields) const;
+  std::string changes(const Json& accepted, const Json& fields) const;
   int64_t digest(const Reading& reading) const;
   // The same for a key's only row.
   int64_t digest(pg::TextRow values) const;

@@ -84,7 +84,16 @@ int allowance(Sync& sync, Lane lane) {
              : 0;
 }
 
-bool must_read_aside(Sync& sync) { return sync.cutter == nullptr && !sync.binding->source.probes(); }
+// Where reading them would cost a scan, takes out those that have no spooled row. True if there were any.
+bool leave_for_helper(Sync& sync, Store& store, std::vector<Record>& records) {
+  if (sync.cutter != nullptr || sync.binding->source.probes()) return false;
+  for (Record& record : records) {
+    if (record.spooled) continue;
+    record.queue(Stage::unread, record.due_at);
+    store.save(record);
+  }
+  return std::erase_if(records, [](const Record& record) { return !record.spooled; }) > 0;
+}
 
 // These may go out at once, unless older ones are waiting their turn.
 void evaluate_unread(Sync& sync, Store& store, Lane lane, std::vector<Record>& records) {
@@ -202,13 +211,7 @@ void evaluate(Sync& sync, Store& store, Record& record, const Reading& reading, 
 
 void evaluate_all(Sync& sync, Store& store, std::vector<Record>& records, int budget) {
   const Time started = now();
-  if (must_read_aside(sync))
-    std::erase_if(records, [&](Record& record) {
-      if (record.spooled) return false;
-      record.queue(Stage::unread, record.due_at);
-      store.save(record);
-      return true;
-    });
+  leave_for_helper(sync, store, records);
   Names keys;
   keys.reserve(records.size());
   for (const Record& record : records)
@@ -240,10 +243,7 @@ void read_marked(Sync& sync, Lane lane) {
   if (in_step && records.empty() && sync.stream && sync.can_stream())
     records = take_streamed(sync, store, limit);
   sync.hints.unread[lane] = records.size() == limit || (in_step && sync.is_streaming());
-  if (must_read_aside(sync) && std::erase_if(records, [&](Record& record) {
-                                 if (!record.spooled) store.save(record);  // a streamed one has not been yet
-                                 return !record.spooled;
-                               }) > 0) {
+  if (leave_for_helper(sync, store, records)) {
     Names keys;
     for (const Record& record : store.in_stage(Stage::unread, lane, kKeysPerScan))
       if (!record.spooled) keys.push_back(record.key);

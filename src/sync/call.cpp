@@ -12,7 +12,8 @@ constexpr size_t kKeptBytes = 8000;
 Text Call::kept(const std::string& text) const {
   // Masked before it is cut, so that no cut leaves part of a secret.
   if (text.empty()) return std::nullopt;
-  return pg::storable(shorten(masked(text.substr(0, 8 * kKeptBytes)), kKeptBytes));
+  std::string safe = masked(text.substr(0, 8 * kKeptBytes));
+  return pg::storable(safe.size() > kKeptBytes ? shorten(safe, kKeptBytes) : std::move(safe));
 }
 
 std::string Call::masked(std::string text) const {
@@ -44,14 +45,13 @@ void save_history(pg::Table& history, int destination_id, const Call& call, cons
   const std::string& request = item != nullptr && !item->body.empty() ? item->body : call.request.body;
   const bool is_expected =
       call.outcome == Outcome::ok || (call.outcome == Outcome::missing && !is_write(call.step()));
-  pg::Stored row;
-  history.save(row, {destination_id, call.sync_id, item != nullptr ? Text(item->key) : Text(),
+  history.insert(pg::row_of(destination_id, call.sync_id, item != nullptr ? Text(item->key) : Text(),
                      response.started, response.ended - response.started, call.request.method,
                      call.kept(call.request.url + (call.request.file ? call.request.file->name : "")),
                      item == nullptr || request.empty() ? Text() : pg::storable(shorten(request, kKeptBytes)),
                      response.status_if_any(), call.kept(answer), is_expected ? Text() : call.failure(),
                      item != nullptr ? item->changes : Text(), item != nullptr ? item->cause : Text(), false,
-                     item == nullptr || item == call.items.data()});
+                     item == nullptr || item == call.items.data()));
 }
 
 }  // namespace syncline

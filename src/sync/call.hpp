@@ -38,6 +38,7 @@ struct Call {
   Text claims;           // the unique value that it takes
   Names writes_to;       // for RecentWrites
   bool is_retry = false;
+  Lane lane = Lane::live;
 
   Response response;
   Outcome outcome = Outcome::retry;

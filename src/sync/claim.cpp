@@ -51,13 +51,13 @@ bool Claimer::claim(Record& record, Remote& remote, Decision& decision) {
 
   Call& call = batch->call;
   call.subject = record.key;
+  call.lane = record.lane();
   call.is_retry = call.is_retry || record.attempts > 0;
   if (is_write(action.step) && decision.wants && record.wants != record.holds) call.claims = decision.wants;
   if (decision.adopts) call.writes_to.push_back(action.target);
   if (is_write(action.step) && destination_.is_shared && binding_->definition->looks_up())
     call.writes_to.push_back(record.key);
-  const Text changes =
-      action.step == Step::update ? Text(dump(binding_->changes(remote.accepted, action.fields))) : Text();
+  Text changes = action.step == Step::update ? binding_->changes(remote.accepted, action.fields) : Text();
   const bool was_uncertain = remote.uncertain;
   if (is_write(action.step)) remote.begin_write(binding_->mapping, action.fields);
   record.stage = Stage::in_flight;
@@ -67,7 +67,7 @@ bool Claimer::claim(Record& record, Remote& remote, Decision& decision) {
   call.message_id = "msg_" + std::to_string(version.time_since_epoch().count()) + "_" +
                     std::to_string(pg::hash(record.key, hash + call.sync_id));
   call.items.push_back(
-      {record.key, std::move(decision.action), std::move(draft.body), was_uncertain, changes, record.cause});
+      {record.key, std::move(decision.action), std::move(draft.body), was_uncertain, std::move(changes), record.cause});
   if (!batching) {
     stage(*batch);
     open_.pop_back();
@@ -77,12 +77,13 @@ bool Claimer::claim(Record& record, Remote& remote, Decision& decision) {
 
 void Claimer::stage(Batch& batch) {
   const bool is_batch = batch.call.endpoint->batch.has_value();
-  std::string body = batch.envelope.before;
-  for (Item& item : batch.call.items) {
-    body.append(&item == batch.call.items.data() ? "" : ",").append(item.body);
-    // The history shows each record as a batch of one.
-    item.body = is_batch ? batch.envelope.before + item.body + batch.envelope.after : "";
-  }
+  std::string body = is_batch ? batch.envelope.before : std::exchange(batch.call.items.at(0).body, {});
+  if (is_batch)
+    for (Item& item : batch.call.items) {
+      body.append(&item == batch.call.items.data() ? "" : ",").append(item.body);
+      // The history shows each record as a batch of one.
+      item.body = batch.envelope.before + item.body + batch.envelope.after;
+    }
   const std::string& method = batch.call.endpoint->method;
   destination_.stage(std::move(batch.call), method,
                      append_path(destination_.config().url.value_or(""), batch.path),

@@ -7,6 +7,8 @@ namespace {
 
 constexpr size_t kShortestUnmistakable = 12;
 constexpr Duration kBrisk = 20ms;
+constexpr int kBriskBeforeAhead = 64;
+constexpr int kDepthAhead = 4;
 
 Trouble trouble_of(Outcome outcome) {
   switch (outcome) {
@@ -64,7 +66,7 @@ void Destination::reconfigure(DestinationConfig config) {
   health_.restore(state_.trouble, state_.detail, kAlways);
   checked_ = Checked::no;
   quota_back_at_ = secret_read_at_ = check_again_at_ = token_good_until_ = kAlways;
-  checks_ = 0;
+  checks_ = brisk_calls_ = 0;
 }
 
 void Destination::share_connections(int connections) {
@@ -72,10 +74,30 @@ void Destination::share_connections(int connections) {
   quota_.set_limits({config_.limits.windows, std::min(config_.limits.in_flight, connections)});
 }
 
+// Only for a vendor that takes one record a call, as fast as they come: any other is not kept waiting by us.
+int Destination::claim_depth() const {
+  const Definition& definition = *config_.definition;
+  const bool is_unlimited = config_.limits.windows.empty() && definition.rate_headers.remaining.empty();
+  const bool takes_batches = (definition.upsert && definition.upsert->batch) ||
+                             (definition.remove && definition.remove->batch) || definition.writes_files;
+  const bool keeps_up =
+      brisk_calls_ >= kBriskBeforeAhead && brisk_until_ > now() && health_.trouble() == Trouble::none;
+  return is_unlimited && !takes_batches && keeps_up ? kDepthAhead : 1;
+}
+
+void Destination::note_pace(const Call& call) {
+  const Response& response = call.response;
+  const bool is_brisk = response.status != 0 && response.ended < response.started + kBrisk;
+  if (is_brisk) brisk_until_ = now() + kBrisk;
+  brisk_calls_ = is_brisk && trouble_of(call.outcome) == Trouble::none
+                     ? std::min(brisk_calls_ + 1, kDepthAhead * kBriskBeforeAhead)
+                     : brisk_calls_ / 2;
+}
+
 Time Destination::quota_opening(Lane lane) const {
   if (health_.probing() && in_flight() > 0) return kNever;
   const Time steady = steady_now();
-  const Time opening = quota_.next_opening(lane, steady);
+  const Time opening = quota_.next_opening(lane, steady, claim_depth());
   if (opening == kNever) return kNever;
   return std::max(opening <= steady ? kAlways : now() + (opening - steady),
                   std::max(health_.not_before(), quota_back_at_));
@@ -85,7 +107,11 @@ Time Destination::opening(Lane lane) const { return verified() ? quota_opening(l
 
 int Destination::allowance(Lane lane, int most) {
   if (!verified() || !refresh_secret() || opening(lane) > now()) return 0;
-  const int64_t room = std::min<int64_t>(quota_.available(lane, steady_now()), health_.probing() ? 1 : most);
+  const int depth = claim_depth();
+  if (depth > 1) most = kClaimedAhead;
+  is_ahead_ = is_ahead_ || depth > 1;
+  const int64_t room =
+      std::min<int64_t>(quota_.available(lane, steady_now(), depth), health_.probing() ? 1 : most);
   expire_check();
   return verified() ? static_cast<int>(std::max<int64_t>(room - static_cast<int64_t>(staged_.size()), 0)) : 0;
 }
@@ -103,8 +129,12 @@ void Destination::add(Call&& call) {
   if (!call.request.headers.empty() && call.request.headers.back().starts_with(kBasic))
     call.secrets.push_back(call.request.headers.back().substr(kBasic.size()));
   call.destination_version = config_.version;
+  const bool is_ahead = is_ahead_ && (call.kind == Call::Kind::record || call.queue_id != 0);
+  const Lane lane = is_ahead ? call.lane : Lane::live;
+  call.request.admission = {config_.id, static_cast<int>(quota_.most_in_flight(lane, steady_now())),
+                            lane == Lane::bulk, is_ahead};
   writes.note(call.writes_to, kNever);
-  staged_.reserve(kClaimedAtOnce);
+  staged_.reserve(is_ahead_ ? kClaimedAhead : kClaimedAtOnce);
   staged_.push_back(std::move(call));
 }
 
@@ -121,6 +151,7 @@ void Destination::stage_letter(Call call, Letter letter) {
 }
 
 void Destination::aborted() {
+  is_ahead_ = false;
   for (const Call& call : std::exchange(staged_, {})) writes.note(call.writes_to, now());
 }
 
@@ -148,6 +179,7 @@ void Destination::flush() {
 
 std::vector<Call> Destination::committed() {
   ended_ = 0;
+  is_ahead_ = false;
   saved_ = state_;
   quota_.start(static_cast<int>(staged_.size()));
   for (const Call& call : staged_)
@@ -184,14 +216,19 @@ bool Destination::finish(Call& call) {
   quota_.finish(1, steady_now());
   ++ended_;
   Response& response = call.response;
-  if (response.status != 0 && response.ended < response.started + kBrisk) brisk_until_ = now() + kBrisk;
+  writes.note(call.writes_to, response.ended);
+  if (response.turned_back) {
+    call.outcome = Outcome::throttled;  // which costs its record or message nothing
+    brisk_calls_ = 0;
+    return false;
+  }
   call.outcome = outcome_of(call);
   if (call.kind == Call::Kind::message) call.outcome = open_answer(response, call.outcome, config_.protocol);
+  note_pace(call);
   // Before anything is taken from it. A short secret could match by chance, and is masked only for display.
   for (const std::string& secret : call.secrets)
     if (secret.size() >= kShortestUnmistakable && call.kind != Call::Kind::token)
       response.body = mask_secret(std::move(response.body), secret);
-  writes.note(call.writes_to, response.ended);
   if (call.destination_version != config_.version && call.outcome != Outcome::throttled) return false;
   if (call.kind == Call::Kind::catalog && call.outcome != Outcome::retry &&
       call.outcome != Outcome::throttled)

@@ -11,6 +11,8 @@ namespace syncline {
 // For one transaction. Fewer than may be in flight, so that the sender has some to work on while the next are
 // claimed.
 inline constexpr int kClaimedAtOnce = 32;
+// The same while calls are claimed ahead, to wait at the sender's gate.
+inline constexpr int kClaimedAhead = 128;
 // A probe of a failing destination is chosen from this many at the front of each queue.
 inline constexpr size_t kProbeCandidates = 100;
 
@@ -86,6 +88,8 @@ class Destination {
   bool refresh_secret();
   bool verified() const;
   Time quota_opening(Lane lane) const;
+  int claim_depth() const;
+  void note_pace(const Call& call);
   bool lacks_token() const;
   void add(Call&& call);
   bool was_expired_token(const Call& call);
@@ -105,6 +109,7 @@ class Destination {
   Time quota_back_at_;                 // the vendor's headers said that it is spent until then
   Time secret_read_at_;
   Time brisk_until_;
+  int brisk_calls_ = 0;  // of late; each that is slow or fails halves it
   bool secret_missing_ = false;
 
   Checked checked_ = Checked::no;
@@ -115,6 +120,7 @@ class Destination {
   Time check_again_at_;
 
   std::vector<Call> staged_;
+  bool is_ahead_ = false;  // this transaction was allowed more calls than may be in flight
   int ended_ = 0;  // calls not yet in the ledger
   State state_, saved_;
 };

@@ -97,7 +97,7 @@ class Planner final : public Traffic {
       const char* action = swept.reading.rows == 0                ? "remove"
                            : decision.action.step == Step::create ? "create"
                                                                   : "update";
-      emit_({swept.key, std::string(action), dump(binding_.changes(remote.accepted, decision.fields))});
+      emit_({swept.key, std::string(action), binding_.changes(remote.accepted, decision.fields)});
     }
     if (decision.problems.empty()) return;
     Json reasons;

@@ -103,7 +103,7 @@ class Settler {
   }
 
   void retry_later(Record& record, Remote& remote, Outcome outcome) {
-    record.last_error = call_.failure();
+    if (!call_.response.turned_back) record.last_error = call_.failure();
     // Being told to slow down is the destination's matter; the record keeps its turn.
     if (outcome == Outcome::throttled) return record.queue(Stage::ready, record.due_at);
     if (++record.attempts >= kFailuresBeforeHalving && call_.items.size() > 1 &&
@@ -140,7 +140,7 @@ void settle_calls(Sync& sync) {
     const std::vector<Verdict> verdicts = settler.verdicts();
     for (size_t i = 0; i < call.items.size(); ++i) {
       const Verdict* verdict = verdicts.empty() ? nullptr : &verdicts[i];
-      save_history(history, destination_id, call, &call.items[i], verdict);
+      if (!call.response.turned_back) save_history(history, destination_id, call, &call.items[i], verdict);
       settler.settle(call.items[i], verdict);
     }
   }

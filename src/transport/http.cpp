@@ -6,15 +6,26 @@
 
 namespace syncline {
 
+void Response::add_header(std::string_view name, std::string_view value) {
+  if (headers.empty()) headers.reserve(240);
+  headers.append(1, '\n').append(lower(name)).append(1, ':').append(value);
+}
+
+std::string Response::header(std::string_view name) const {
+  const size_t line = name.empty() ? std::string::npos : headers.rfind(std::string("\n").append(name) += ':');
+  if (line == std::string::npos) return {};
+  const size_t value = line + name.size() + 2;
+  return headers.substr(value, headers.find('\n', value) - value);
+}
+
 Duration bounded_wait(double seconds) {
   if (!(seconds > 0)) return Duration::zero();
   return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::min(seconds, 24.0 * 3600)));
 }
 
 std::optional<Duration> retry_after(const Response& response) {
-  const auto header = response.headers.find("retry-after");
-  if (header == response.headers.end()) return std::nullopt;
-  const std::string& text = header->second;
+  const std::string text = response.header("retry-after");
+  if (text.empty()) return std::nullopt;
 
   double seconds = 0;
   const auto parsed =

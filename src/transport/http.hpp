@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <climits>
 
 #include "base/file.hpp"
 #include "base/text.hpp"
@@ -24,6 +24,14 @@ struct Route {
   bool operator==(const Route&) const = default;
 };
 
+// How a call takes its turn among its destination's; see Gate.
+struct Admission {
+  int gate = 0;
+  int most_in_flight = INT_MAX;
+  bool is_bulk = false;
+  bool is_ahead = false;  // so it may be turned back
+};
+
 struct Request {
   std::string method;
   std::string url;
@@ -32,6 +40,7 @@ struct Request {
   Duration timeout = 30s;
   Route route;
   std::optional<FileUpload> file;  // in place of an HTTP call
+  Admission admission;
 };
 
 struct Response {
@@ -39,15 +48,15 @@ struct Response {
   std::string error;  // why not
   bool sent = true;   // false only if the request certainly never left
   std::string body;
-  std::map<std::string, std::string> headers;  // names in lower case
+  std::string headers;  // "\nname:value" for each, with the name in lower case
   Time started;
   Time ended;
+  bool turned_back = false;  // at the gate, so nothing was tried
 
   std::optional<int> status_if_any() const { return status == 0 ? std::nullopt : std::optional(status); }
-  std::string header(const std::string& name) const {
-    const auto found = headers.find(name);
-    return found == headers.end() ? "" : found->second;
-  }
+  void add_header(std::string_view name, std::string_view value);
+  // The last of that name, which is given in lower case. Empty if there is none.
+  std::string header(std::string_view name) const;
 };
 
 // A wait that a vendor asks for, kept between none and a day.

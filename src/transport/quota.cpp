@@ -24,8 +24,12 @@ int64_t Quota::limit_for(int64_t limit, Duration window, Lane lane, Time now) co
   return std::max<int64_t>(1, static_cast<int64_t>(static_cast<double>(usual) * share(now)));
 }
 
-int64_t Quota::available(Lane lane, Time now) const {
-  int64_t room = limit_for(limits_.in_flight, {}, lane, now) - in_flight_;
+int64_t Quota::most_in_flight(Lane lane, Time now, int depth) const {
+  return limit_for(int64_t{limits_.in_flight} * depth, {}, lane, now);
+}
+
+int64_t Quota::available(Lane lane, Time now, int depth) const {
+  int64_t room = most_in_flight(lane, now, depth) - in_flight_;
   for (const Window& window : limits_.windows) {
     const auto oldest = std::partition_point(ledger_.begin(), ledger_.end(), [&](const Entry& entry) {
       return entry.ended + window.length < now;
@@ -36,8 +40,8 @@ int64_t Quota::available(Lane lane, Time now) const {
   return std::max<int64_t>(room, 0);
 }
 
-Time Quota::next_opening(Lane lane, Time now) const {
-  if (in_flight_ >= limit_for(limits_.in_flight, {}, lane, now)) return kNever;
+Time Quota::next_opening(Lane lane, Time now, int depth) const {
+  if (in_flight_ >= most_in_flight(lane, now, depth)) return kNever;
   Time opening = now;
   for (const Window& window : limits_.windows) {
     const int64_t may_remain = limit_for(window.calls, window.length, lane, now) - in_flight_ - 1;

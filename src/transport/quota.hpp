@@ -32,9 +32,11 @@ class Quota {
   void set_limits(Limits limits) { limits_ = std::move(limits); }
   const Limits& limits() const { return limits_; }
 
-  int64_t available(Lane lane, Time now) const;
+  // `depth` times as many may be claimed as may be in flight; the rest then wait at the sender's gate.
+  int64_t available(Lane lane, Time now, int depth = 1) const;
   // When the windows next have room; kNever if that waits for a call in flight to end.
-  Time next_opening(Lane lane, Time now) const;
+  Time next_opening(Lane lane, Time now, int depth = 1) const;
+  int64_t most_in_flight(Lane lane, Time now, int depth = 1) const;
 
   void start(int calls) { in_flight_ += calls; }
   void finish(int calls, Time now);

@@ -6,10 +6,12 @@
 #include <csignal>
 #include <future>
 #include <list>
+#include <map>
 #include <mutex>
 #include <system_error>
 #include <thread>
 
+#include "transport/gate.hpp"
 #include "transport/transfer.hpp"
 #include "transport/upload.hpp"
 
@@ -83,11 +85,13 @@ class Sender::Loop {
  private:
   void run() noexcept {
     try {
-      while (start_calls()) {
+      while (take_calls()) {
+        const bool some_wait = open_gates();
         int running = 0;
         check(curl_multi_perform(multi_, &running));
-        finish_calls();
-        check(curl_multi_poll(multi_, nullptr, 0, 3'600'000, nullptr));
+        if (finish_calls() && some_wait) continue;
+        const Duration patience = some_wait ? Gate::kLongestWait / 5 : 1h;
+        check(curl_multi_poll(multi_, nullptr, 0, static_cast<int>(patience / 1ms), nullptr));
       }
     } catch (...) {
       const std::lock_guard lock(mutex_);
@@ -96,35 +100,48 @@ class Sender::Loop {
     }
   }
 
-  bool start_calls() {
+  bool take_calls() {
     Outgoing calls;
     {
       const std::lock_guard lock(mutex_);
       if (stopping_) return false;
       calls.swap(outgoing_);
     }
-    for (auto& [id, request] : calls) {
-      if (request.file) {
-        start_upload(id, std::move(request));
-        continue;
-      }
-      if (idle_.empty()) idle_.push_back(transfers_.emplace_back(std::make_unique<Transfer>()).get());
-      Transfer* transfer = idle_.back();
-      try {
-        transfer->prepare(id, std::move(request));
-      } catch (
-          const std::runtime_error& error) {  // libcurl refused an option: that is this call's failure alone
-        deliver({{id,
-                  {.error = std::string("request: ") + error.what(),
-                   .sent = false,
-                   .started = now(),
-                   .ended = now()}}});
-        continue;
-      }
-      check(curl_multi_add_handle(multi_, transfer->handle()));
-      idle_.pop_back();
+    const Time time = now();
+    for (Gate::Call& call : calls) {
+      Gate& gate = gates_[call.second.admission.gate];
+      call.second.file ? start_upload(call.first, std::move(call.second)) : gate.add(std::move(call), time);
     }
     return true;
+  }
+
+  // True if some calls still wait.
+  bool open_gates() {
+    bool some_wait = false;
+    const Time time = now();
+    for (auto& [number, gate] : gates_) {
+      for (const uint64_t id : gate.turn_back(time))
+        deliver({{id, {.sent = false, .started = time, .ended = time, .turned_back = true}}});
+      while (std::optional<Gate::Call> call = gate.admit()) start(gate, call->first, std::move(call->second));
+      some_wait = some_wait || gate.has_waiting();
+    }
+    std::erase_if(gates_, [](const auto& gate) { return gate.second.is_idle(); });
+    return some_wait;
+  }
+
+  void start(Gate& gate, uint64_t id, Request&& request) {
+    if (idle_.empty()) idle_.push_back(transfers_.emplace_back(std::make_unique<Transfer>()).get());
+    try {
+      idle_.back()->prepare(id, std::move(request));
+    } catch (const std::runtime_error& error) {
+      // libcurl refused an option: that is this call's failure alone.
+      const Response failure{
+          .error = std::string("request: ") + error.what(), .sent = false, .started = now(), .ended = now()};
+      gate.note_end(failure);
+      return deliver({{id, failure}});
+    }
+    check(curl_multi_add_handle(multi_, idle_.back()->handle()));
+    idle_.pop_back();
   }
 
   // A slow disk or SFTP server then holds up no HTTP call.
@@ -138,17 +155,21 @@ class Sender::Loop {
     }));
   }
 
-  void finish_calls() {
+  // True if any ended.
+  bool finish_calls() {
     Finished done;
     int left = 0;
     while (const CURLMsg* message = curl_multi_info_read(multi_, &left)) {
       Transfer* transfer = nullptr;
       curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
-      done.emplace_back(transfer->id(), transfer->finish(message->data.result));
+      Gate& gate = gates_.at(transfer->gate());
+      gate.note_end(done.emplace_back(transfer->id(), transfer->finish(message->data.result)).second);
       check(curl_multi_remove_handle(multi_, transfer->handle()));
       idle_.push_back(transfer);
     }
-    if (!done.empty()) deliver(std::move(done));
+    if (done.empty()) return false;
+    deliver(std::move(done));
+    return true;
   }
 
   // The pipe holds one byte exactly while something waits to be collected.
@@ -165,6 +186,7 @@ class Sender::Loop {
   std::vector<std::unique_ptr<Transfer>> transfers_;
   std::vector<Transfer*> idle_;
   std::list<std::future<void>> uploads_;
+  std::map<int, Gate> gates_;
 
   std::mutex mutex_;  // guards the next four
   Outgoing outgoing_;

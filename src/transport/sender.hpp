@@ -21,7 +21,7 @@ class Sender {
   Sender(const Sender&) = delete;
   Sender& operator=(const Sender&) = delete;
 
-  // Starts every call at once; the caller keeps their number within max_connections.
+  // Starts each call as soon as its gate admits it. The caller keeps those within max_connections.
   void submit(Outgoing calls);
   // Throws if the thread has died.
   Finished collect();

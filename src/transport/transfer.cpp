@@ -99,7 +99,7 @@ size_t Transfer::on_header(char* bytes, size_t size, size_t count, void* self) n
   }
   try {
     if (const size_t colon = line.find(':'); colon != std::string_view::npos)
-      transfer.response_.headers[lower(line.substr(0, colon))] = trim(line.substr(colon + 1));
+      transfer.response_.add_header(line.substr(0, colon), trim(line.substr(colon + 1)));
     return line.size();
   } catch (...) {
     return 0;

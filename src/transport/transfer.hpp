@@ -14,6 +14,7 @@ class Transfer {
   Response finish(CURLcode result);
   CURL* handle() const { return curl_.handle(); }
   uint64_t id() const { return id_; }
+  int gate() const { return request_.admission.gate; }
 
  private:
   void take_route(const Route& route);

@@ -40,9 +40,9 @@ void as_answer(const Definition& definition, const std::string& input) {
   const Wanted wanted = mapping.wanted({"1", input, input, input});
   dump(mapping.body(wanted.fields, [](std::string_view name) { return std::string(name); }));
   for (const int status : {200, 400, 404}) {
-    Response response{.status = status,
-                      .body = input,
-                      .headers = {{"retry-after", input}, {definition.rate_headers.reset, input}}};
+    Response response{.status = status, .body = input};
+    response.add_header("retry-after", input);
+    response.add_header(definition.rate_headers.reset, input);
     retry_after(response);
     definition.rate_hint(response);
     const Outcome outcome = definition.outcome_of(response);

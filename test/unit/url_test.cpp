@@ -48,7 +48,7 @@ TEST(Url, FollowsLinksOnlyOnTheSameHost) {
 
 TEST(Http, ReadsRetryAfter) {
   const auto wait = [](const char* header) {
-    return retry_after({.headers = {{"retry-after", header}}, .ended = Time(784111770s)});
+    return retry_after({.headers = "\nretry-after:" + std::string(header), .ended = Time(784111770s)});
   };
   EXPECT_EQ(wait("120"), 120s);
   EXPECT_EQ(wait("1.5"), 1500ms);
