@@ -8,6 +8,9 @@ DECLARE
   keys text[] := ARRAY(SELECT r.key FROM syncline.record r WHERE r.sync_id = id AND r.problem_kinds IS NOT NULL
                        AND (wanted IS NULL OR r.key = wanted) AND (kind IS NULL OR lower(btrim(kind)) = ANY (r.problem_kinds)));
 BEGIN
+  IF keys = '{}' AND kind IS NOT NULL THEN
+    RAISE NOTICE 'no problem is of kind "%"', kind USING HINT = 'See the kinds in syncline.problems.';
+  END IF;
   PERFORM syncline._enqueue(id, keys, format('retry by %s', syncline._caller()::regrole), ask => 2, bulk => cardinality(keys) > 1);
   RETURN cardinality(keys);
 END $$;

@@ -33,7 +33,9 @@ class ExactParser final : public nlohmann::json_sax<Json> {
   bool end_object() override { return close(); }
   bool end_array() override { return close(); }
   bool key(string_t& name) override {
-    next_ = &(*open_.back())[name];
+    // What we have stored is in order of name, so it belongs at the end.
+    auto& members = open_.back()->get_ref<Json::object_t&>();
+    next_ = &members.try_emplace(members.end(), std::move(name))->second;
     return true;
   }
   bool parse_error(size_t /*at*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
@@ -137,6 +139,7 @@ void write(const Json& value, std::string& out) {
 }  // namespace
 
 std::optional<Json> try_parse_json(std::string_view text, size_t most_depth) {
+  if (text.empty()) return std::nullopt;  // as many answers are; the parser would take time to word an error
   Json result;
   ExactParser parser(result, most_depth, kMaxJsonValues);
   if (!Json::sax_parse(text, &parser)) return std::nullopt;

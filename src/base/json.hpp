@@ -27,7 +27,10 @@ std::string dump(const Json& value);
 // Writes an object's text as dump() would, with no Json built for it.
 class ObjectText {
  public:
-  ObjectText() { text_.reserve(120); text_ += '{'; }
+  ObjectText() {
+    text_.reserve(120);
+    text_ += '{';
+  }
   ObjectText& add(const std::string& name, const Json& value);
   // A member that is an object itself, until close().
   ObjectText& open(const std::string& name);

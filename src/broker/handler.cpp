@@ -46,7 +46,8 @@ void handle(int routing_id, int attempt, Handled& result) {
                      WHERE message_id = $1 AND routing_id = $2 AND status = 1 AND attempts = $3 RETURNING true)",
                   {message.id, routing_id, attempt})
                   .empty()) {
-    run_handler(code, messages, routing, message, delivery->edited ? messages.get(message.id).body : std::string(message.body));
+    run_handler(code, messages, routing, message,
+                delivery->edited ? messages.get(message.id).body : std::string(message.body));
   }
 }
 

@@ -80,7 +80,7 @@ class Decider {
   Decision done() { return std::move(result_); }
 
   Decision call(Step step, const std::string& target) {
-    result_.action = {step, target, is_write(step) ? result_.fields : Json(), kept_};
+    result_.action = {step, target, {}, kept_};
     result_.adopts = result_.adopts && is_write(step);
     result_.waits = false;
     return done();

@@ -40,13 +40,19 @@ struct Situation {
 };
 
 struct Decision {
-  Action action;
+  Action action;  // without its fields
   std::vector<Problem> problems;
   Json fields;          // what a write would carry, whether or not one is due
   Text wants;           // the unique value that the source gives
   bool adopts = false;  // takes over a record by its unique value: every rival must have been read first
   bool waits = false;   // a neighbour is about to settle the matter
   std::optional<Time> look_again;
+
+  // The action, and for a write `fields` with it.
+  Action take_action() {
+    if (is_write(action.step)) action.fields = std::move(fields);
+    return std::move(action);
+  }
 };
 
 Decision decide(const Situation& situation, const Wanted& wanted);

@@ -134,13 +134,20 @@ Json Mapping::body(const Json& fields, const Variables& value_of) const {
   const Definition& definition = *definition_;
   Json body = fill(definition.body, value_of);
   if (!key_field_.empty()) body[standard_path_][key_field_] = value_of("key");
+  // Fields come in the order of their names, so each mostly belongs at the end.
+  const auto put = [&](const Json::json_pointer& path, const std::string& name, const Json& value) {
+    Json& object = body[path];
+    if (object.is_null()) object = Json::object();
+    auto& members = object.get_ref<Json::object_t&>();
+    members.insert_or_assign(members.end(), name, value);
+  };
   for (const auto& [name, value] : fields.get_ref<const Json::object_t&>()) {
     if (definition.standard_field(name) != nullptr)
-      body[standard_path_][name] = value.is_null() ? definition.standard_clear : value;
+      put(standard_path_, name, value.is_null() ? definition.standard_clear : value);
     else if (value.is_null() && definition.custom_unset)
       body[Json::json_pointer(*definition.custom_unset)].push_back(name);
     else
-      body[custom_path_][name] = value.is_null() ? definition.custom_clear : value;
+      put(custom_path_, name, value.is_null() ? definition.custom_clear : value);
   }
   return body;
 }

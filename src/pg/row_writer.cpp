@@ -27,7 +27,7 @@ void update(Relation table, HeapTuple old, HeapTuple tuple) {
 
 // Whether some session has held a snapshot for a while, so that no recent row version can be removed.
 bool is_held_back(Relation table) {
-  constexpr uint64_t kAWhile = 1000;  // transactions
+  constexpr uint64_t kAWhile = 200;  // transactions
   const uint64_t next = U64FromFullTransactionId(ReadNextFullTransactionId());
   return next > kAWhile &&
          !GlobalVisTestIsRemovableFullXid(GlobalVisTestFor(table), FullTransactionIdFromU64(next - kAWhile));

@@ -1,7 +1,6 @@
 #include "sync/binding.hpp"
 
-#include <charconv>
-#include <ctime>
+#include <array>
 
 #include "transport/url.hpp"
 
@@ -78,15 +77,21 @@ void check_file_options(const SyncConfig& config, const FileOptions& files, cons
 }
 
 std::string in_iso_8601(Time time) {
-  const time_t seconds = time.time_since_epoch() / 1s;
-  std::tm parts{};
-  std::array<char, 32> text{};
-  const size_t length = strftime(text.data(), text.size(), "%FT%T", gmtime_r(&seconds, &parts));
-  // The leading 1 keeps the zeros, and gives way to the point.
-  char* end = std::to_chars(&text.at(length), text.end(), 1'000'000 + (time.time_since_epoch() % 1s).count()).ptr;
-  text.at(length) = '.';
-  *end = 'Z';
-  return text.data();
+  const auto midnight = std::chrono::floor<std::chrono::days>(time);
+  const std::chrono::year_month_day date(midnight);
+  const std::chrono::hh_mm_ss clock(time - midnight);
+  std::string text = "0000-00-00T00:00:00.000000Z";
+  // Each number, and where its last digit goes. strftime() and snprintf() take several times as long.
+  const std::array<std::pair<int64_t, size_t>, 7> parts{{{int{date.year()}, 3},
+                                                         {unsigned{date.month()}, 6},
+                                                         {unsigned{date.day()}, 9},
+                                                         {clock.hours().count(), 12},
+                                                         {clock.minutes().count(), 15},
+                                                         {clock.seconds().count(), 18},
+                                                         {clock.subseconds().count(), 25}}};
+  for (auto [number, at] : parts)
+    for (; number > 0; number /= 10) text.at(at--) = static_cast<char>('0' + number % 10);
+  return text;
 }
 
 template <class Values>

@@ -200,7 +200,7 @@ void evaluate(Sync& sync, Store& store, Record& record, const Reading& reading, 
   } else if (binding.layout && (risks.empty() || sync.cutter != nullptr)) {
     // What the brake has passed waits outside the run, where it keeps that permission however often it is
     // read.
-    store.open_run().add(record, decision.action, remote.uncertain);
+    store.open_run().add(record, decision.take_action(), remote.uncertain);
     return store.save(record);
   } else if (claimer == nullptr || could_list || !claimer->claim(record, remote, decision)) {
     record.queue(Stage::ready, in_turn);

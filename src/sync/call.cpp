@@ -45,13 +45,14 @@ void save_history(pg::Table& history, int destination_id, const Call& call, cons
   const std::string& request = item != nullptr && !item->body.empty() ? item->body : call.request.body;
   const bool is_expected =
       call.outcome == Outcome::ok || (call.outcome == Outcome::missing && !is_write(call.step()));
-  history.insert(pg::row_of(destination_id, call.sync_id, item != nullptr ? Text(item->key) : Text(),
-                     response.started, response.ended - response.started, call.request.method,
-                     call.kept(call.request.url + (call.request.file ? call.request.file->name : "")),
-                     item == nullptr || request.empty() ? Text() : pg::storable(shorten(request, kKeptBytes)),
-                     response.status_if_any(), call.kept(answer), is_expected ? Text() : call.failure(),
-                     item != nullptr ? item->changes : Text(), item != nullptr ? item->cause : Text(), false,
-                     item == nullptr || item == call.items.data()));
+  history.insert(
+      pg::row_of(destination_id, call.sync_id, item != nullptr ? Text(item->key) : Text(), response.started,
+                 response.ended - response.started, call.request.method,
+                 call.kept(call.request.url + (call.request.file ? call.request.file->name : "")),
+                 item == nullptr || request.empty() ? Text() : pg::storable(shorten(request, kKeptBytes)),
+                 response.status_if_any(), call.kept(answer), is_expected ? Text() : call.failure(),
+                 item != nullptr ? item->changes : Text(), item != nullptr ? item->cause : Text(), false,
+                 item == nullptr || item == call.items.data()));
 }
 
 }  // namespace syncline

@@ -28,7 +28,7 @@ Claimer::Batch* Claimer::batch_with_room(const Draft& draft, size_t cap) {
 
 bool Claimer::claim(Record& record, Remote& remote, Decision& decision) {
   if (budget_ == 0 && open_.empty()) return false;
-  const Action& action = decision.action;
+  Action action = decision.take_action();
   const int64_t hash = is_write(action.step) ? payload_hash(action.fields) : 0;
   const Time version = hash == record.sent_hash && record.sent_at ? *record.sent_at : now();
   Draft draft = draft_call(*binding_, record.key, remote, action, version);
@@ -66,8 +66,8 @@ bool Claimer::claim(Record& record, Remote& remote, Decision& decision) {
   batch->bytes += draft.body.size() + 1;
   call.message_id = "msg_" + std::to_string(version.time_since_epoch().count()) + "_" +
                     std::to_string(pg::hash(record.key, hash + call.sync_id));
-  call.items.push_back(
-      {record.key, std::move(decision.action), std::move(draft.body), was_uncertain, std::move(changes), record.cause});
+  call.items.push_back({record.key, std::move(action), std::move(draft.body), was_uncertain,
+                        std::move(changes), record.cause});
   if (!batching) {
     stage(*batch);
     open_.pop_back();

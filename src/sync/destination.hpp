@@ -121,7 +121,7 @@ class Destination {
 
   std::vector<Call> staged_;
   bool is_ahead_ = false;  // this transaction was allowed more calls than may be in flight
-  int ended_ = 0;  // calls not yet in the ledger
+  int ended_ = 0;          // calls not yet in the ledger
   State state_, saved_;
 };
 

@@ -61,11 +61,11 @@ Action write_for(Binding& binding, const std::string& key, Remote& remote) {
   const Record record = store.find_as_sent(key);
   const Reading reading = binding.source.read({key}).at(0);
   remote = record.remote();
-  const Decision decision = binding.assess(store, record, remote, reading, {}).decision;
+  Decision decision = binding.assess(store, record, remote, reading, {}).decision;
   if (decision.fields.is_null() && !decision.problems.empty() && (reading.error || reading.rows > 0))
     throw Error("22000", "key " + quote(key) + " has no payload: " + decision.problems[0].detail);
   for (const Problem& problem : decision.problems) pg::notice(problem.kind + ": " + problem.detail);
-  if (is_write(decision.action.step)) return decision.action;
+  if (is_write(decision.action.step)) return decision.take_action();
   if (decision.fields.is_null()) return {};
   remote.uncertain = true;  // so that a connector that sends only changes shows every field
   return {remote.accepted.is_null() ? Step::create : Step::update, remote.id.value_or(key), decision.fields};

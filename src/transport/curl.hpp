@@ -34,9 +34,10 @@ class Curl {
 
   const char* aborted = nullptr;  // why one of our callbacks ended the call
 
- private:
+  // libcurl asks this for a socket to each address that a name has resolved to.
   static curl_socket_t on_socket(void* self, curlsocktype /*purpose*/, curl_sockaddr* address) noexcept;
 
+ private:
   std::array<char, CURL_ERROR_SIZE> complaint_{};
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle_{curl_easy_init(), curl_easy_cleanup};
 };

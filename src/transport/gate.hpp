@@ -1,6 +1,6 @@
-// Where calls that were claimed ahead wait for one of their destination's calls in flight to end. Claiming many
-// at once shares one wait for the disk among them, but they must not go on to a vendor that has begun to fail
-// or slow down: the gate then turns them back.
+// Where calls that were claimed ahead wait for one of their destination's calls in flight to end. Claiming
+// many at once shares one wait for the disk among them, but they must not go on to a vendor that has begun to
+// fail or slow down: the gate then turns them back.
 #pragma once
 
 #include <deque>

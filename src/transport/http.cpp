@@ -12,10 +12,13 @@ void Response::add_header(std::string_view name, std::string_view value) {
 }
 
 std::string Response::header(std::string_view name) const {
-  const size_t line = name.empty() ? std::string::npos : headers.rfind(std::string("\n").append(name) += ':');
-  if (line == std::string::npos) return {};
-  const size_t value = line + name.size() + 2;
-  return headers.substr(value, headers.find('\n', value) - value);
+  std::string_view value;
+  for (std::string_view rest = headers; !name.empty() && !rest.empty();) {
+    const std::string_view line = rest.substr(1, rest.find('\n', 1) - 1);
+    if (line.starts_with(name) && line.substr(name.size(), 1) == ":") value = line.substr(name.size() + 1);
+    rest.remove_prefix(line.size() + 1);
+  }
+  return std::string(value);
 }
 
 Duration bounded_wait(double seconds) {

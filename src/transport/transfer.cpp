@@ -9,6 +9,8 @@ constexpr size_t kMaxHeaderBytes = size_t{256} << 10U;
 // Of all the answers that are coming in at once. Past it only small ones go on.
 constexpr size_t kMaxBufferedBytes = size_t{64} << 20U;
 constexpr size_t kSmallBytes = size_t{256} << 10U;
+// For a larger body, some versions of libcurl would first wait for a "100 Continue" that may never come.
+constexpr size_t kExpectsNothingUpTo = 1024;
 thread_local size_t buffered = 0;
 
 }  // namespace
@@ -44,12 +46,16 @@ void Transfer::prepare(uint64_t id, Request request) {
 
   if (route_ != request_.route) take_route(request_.route);
   curl_.forget_failure();
-  request_.headers.emplace_back("Expect:");
-  headers_ = curl_list(request_.headers);
+  if (request_.body.size() > kExpectsNothingUpTo) request_.headers.emplace_back("Expect:");
+  if (request_.headers != header_lines_) {
+    headers_ = curl_list(request_.headers);
+    header_lines_ = request_.headers;
+  }
   curl_.set(CURLOPT_URL, request_.url.c_str());
   curl_.set(CURLOPT_TIMEOUT_MS, static_cast<long>(request_.timeout / 1ms));
   curl_.set(CURLOPT_HTTPHEADER, headers_.get());
-  curl_.set(CURLOPT_CUSTOMREQUEST, request_.method == "GET" ? nullptr : request_.method.c_str());
+  curl_.set(CURLOPT_CUSTOMREQUEST,
+            request_.method == "GET" || request_.method == "POST" ? nullptr : request_.method.c_str());
   curl_.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request_.body.size()));
   curl_.set(CURLOPT_POSTFIELDS, request_.body.data());
   // Those two state their length even if it is nothing.

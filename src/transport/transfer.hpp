@@ -24,7 +24,8 @@ class Transfer {
                         int /*local_port*/) noexcept;
 
   Curl curl_;
-  CurlList headers_ = curl_list({});
+  Names header_lines_;
+  CurlList headers_ = curl_list(header_lines_);
   std::optional<Route> route_;  // that the handle is set up for
   uint64_t id_ = 0;
   Request request_;

@@ -17,6 +17,7 @@ numbers = itertools.count()
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "mounts: runs only where the tests may mount a file system")
+    config.addinivalue_line("markers", "sized: `make stress` runs it at full size")
 
 
 def pytest_collection_modifyitems(items):

@@ -1,6 +1,10 @@
 """A short run of `make chaos`."""
 
+import os
+import signal
+
 from chaos import UPSERT, chaos
+from support.cluster import eventually
 
 
 def test_the_invariants_hold_through_faults_and_the_checks_can_fail(staged):
@@ -23,3 +27,15 @@ def test_the_invariants_hold_through_faults_and_the_checks_can_fail(staged):
             "lane 1 arrived",
             "lane 1 was",
         ]
+
+        # A second contact, calls that ignore the limits, and a death that the run did not ask for.
+        run.vendor.contacts["twin"] = dict(next(iter(run.vendor.contacts.values())))
+        run.db("""SELECT syncline.alter_destination('hook', rate_limits => '{}'), syncline.create_operation('burst');
+                  SELECT syncline.create_routing('burst', 'burst', 'hook')""")
+        run.hook.windows = {1: 5}
+        run.db("SELECT syncline.publish('burst', '1', (100 + n)::text) FROM generate_series(1, 10) n")
+        eventually(lambda: run.hook.over_limit)
+        pid = run.db.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'syncline worker'")
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: f"(PID {pid}) was terminated" in run.cluster.log() and run.is_up())
+        assert {"a contact is doubled", "a limit was broken", f"process {pid} died"} <= set(run.violations())

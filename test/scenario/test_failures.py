@@ -11,18 +11,18 @@ import psycopg
 import pytest
 from conftest import Broker, Site
 from support.cluster import ROOT, eventually, private_megabytes
+from support.sizes import SANITIZED, size
 from vendors.server import Fault, Reply, Sink
 
-SANITIZED = "SYNCLINE_TEST_PRELOAD" in os.environ  # AddressSanitizer keeps freed memory, and maps terabytes
 
-
+@pytest.mark.sized
 def test_a_worker_stopped_at_any_point_of_its_start_harms_no_session(own_site):
     site = own_site.tables(3).start()
     bystander = site.db.value("SELECT pg_backend_pid()")
-    for n in range(12):
+    for n in range(size(12, 100)):
         site.db(f"CREATE DATABASE d{n}")
         other = Broker(site.db.cluster.database(f"d{n}"), site.vendor).begin()
-        time.sleep(n / 1000)
+        time.sleep(n % 25 / 1000)
         site.db(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'syncline worker' AND datname <> 'postgres'"
         )
@@ -64,6 +64,7 @@ def test_each_odd_reply_is_one_failed_attempt_of_the_same_worker(site, hook, new
     site.db.cluster.installation.run("pg_restore", "-e", "-d", new_db(extension=False).dsn, dump)
 
 
+@pytest.mark.sized
 def test_a_burst_with_few_descriptors_arrives_whole_and_never_times_out_in_the_queue(new_cluster, hook):
     cluster = new_cluster()
     cluster.configure(max_files_per_process=100)
@@ -73,18 +74,66 @@ def test_a_burst_with_few_descriptors_arrives_whole_and_never_times_out_in_the_q
         .begin()
         .route(node={"max_in_flight": 1000, "options": {"timeout": "1 s"}})
     )
-    broker.db("SELECT syncline.publish('op', n::text, n::text) FROM generate_series(1, 1000) n")
-    assert len(broker.wait().bodies()) == 1000 and hook.most_in_flight <= 33
+    burst = size(1000, 100_000)
+    broker.db("SELECT syncline.publish('op', n::text, n::text) FROM generate_series(1, %s) n", burst)
+    assert len(broker.wait(timeout="10 min").bodies()) == burst and hook.most_in_flight <= 33
 
 
-def test_another_database_is_dropped_at_once_and_a_missing_standby_does_not_hold_up_shutdown(own_site):
+@pytest.mark.sized
+def test_a_backlog_that_is_released_at_once_keeps_the_limits_and_all_its_records(new_cluster, new_vendor):
+    rows, hook = size(5000, 1_000_000), new_vendor(Sink, windows={3: 400}, in_flight=8)
+    site = Site(new_cluster().start().database(), hook)
+    site.db("CREATE EXTENSION syncline; CREATE TABLE t (id int PRIMARY KEY)")
+    site.call("create_destination", "sms", "webhook", hook.url, rate_limits={"3 s": 400}, max_in_flight=8)
+    site.start("t").call("pause", "s")
+    site.db("INSERT INTO t SELECT generate_series(1, %s)", rows)
+    site.call("start", "s")
+    memory = []
+
+    def is_all_read():
+        memory.append(private_megabytes(site.worker()))
+        time.sleep(0.2)
+        return len(hook.requests) > 400 and not site.db("SELECT FROM syncline._unread(1)")
+
+    eventually(is_all_read, 600)
+    site.call("pause", "s")
+    eventually(lambda: site.status()["synced"] == len(hook.requests))
+    assert (site.status()["pending"], hook.over_limit) == (rows - len(hook.requests), 0)
+    assert max(memory) < 100 or SANITIZED
+
+
+def test_the_workers_own_writes_set_off_autovacuum(new_cluster, hook):
+    cluster = new_cluster()
+    cluster.configure(autovacuum_naptime="1s")
+    site = Site(cluster.start().database(), hook).tables(200)
+    site.db("CREATE EXTENSION syncline")
+    site.call("create_destination", "sms", "webhook", hook.url)
+    site.start()
+    eventually(lambda: site.db.value("SELECT pg_stat_get_autovacuum_count('syncline.record'::regclass) > 0"), 60)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [None, Fault(reply=Reply(429, headers={"Retry-After": "60"})), Fault(until=threading.Event())],
+    ids=["idle", "throttled", "in mid-call"],
+)
+def test_another_database_is_dropped_at_once(own_site, fault):
+    site = own_site.tables(1).start()
+    site.db("CREATE DATABASE other")
+    site.vendor.fault = lambda _: fault
+    site.db("UPDATE student SET program = 'ART'")
+    eventually(lambda: len(site.vendor.writes) == 2)
+    site.db("CHECKPOINT")  # the drop makes one too, which should not be what is timed
+    started = time.monotonic()
+    site.db("DROP DATABASE other")
+    assert time.monotonic() - started < 2
+
+
+def test_a_missing_standby_and_a_stalled_vendor_do_not_hold_up_shutdown(own_site):
     site = own_site.tables(3).start()
     site.vendor.fault = lambda _: Fault(until=threading.Event())
     site.db("UPDATE student SET program = 'ART' WHERE id = '1'")
-    site.db("CREATE DATABASE other")
-    started = time.monotonic()
-    site.db("DROP DATABASE other")
-    assert time.monotonic() - started < 3
+    eventually(lambda: len(site.vendor.writes) == 4)
     site.db("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
     site.db("SELECT pg_reload_conf(); SET synchronous_commit = local")
     time.sleep(0.3)

@@ -16,6 +16,7 @@ import pytest
 from conftest import Broker
 from support.cluster import eventually
 from support.gateway import gateway
+from support.sizes import SANITIZED
 from support.tls import self_signed
 
 TOKEN = "the partner's token"
@@ -47,7 +48,7 @@ def with_partner(broker, kind="async", credential=TOKEN, **arguments):
 @pytest.fixture
 def url(broker):
     with_partner(broker).handle(sender="partner")
-    with gateway(broker.db) as address:
+    with gateway(broker.db, megabytes=None if SANITIZED else 600) as address:
         yield address
 
 
@@ -96,7 +97,7 @@ def test_errors_have_true_status_codes(broker, url):
     assert TOKEN not in broker.db.cluster.log()
 
 
-def test_what_is_too_large_or_deep_or_has_entities_is_refused_quickly(broker, url):
+def test_what_is_too_large_or_deep_or_has_entities_is_refused_quickly_under_a_memory_cap(broker, url):
     laughs = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 12))
     for status, words, body, headers in [
         (413, "16 MB", b"", {"Content-Length": str(10**12)}),

@@ -8,6 +8,8 @@ import psycopg
 import pytest
 from conftest import Site
 from support.cluster import eventually
+from support.every_call import EveryCall, not_called
+from support.sizes import size
 from vendors.server import Fault
 
 
@@ -30,6 +32,7 @@ def test_a_commit_wakes_the_worker(site):
         eventually(lambda n=n: site.custom() == {"1": str(n)}, seconds=0.4)
 
 
+@pytest.mark.sized
 def test_an_idle_worker_is_silent(new_cluster, vendor):
     cluster = new_cluster()
     cluster.configure(autovacuum="off", bgwriter_delay="10s", wal_level="minimal", max_wal_senders=0)
@@ -37,7 +40,7 @@ def test_an_idle_worker_is_silent(new_cluster, vendor):
     snapshot = "SELECT pg_current_wal_insert_lsn(), pg_snapshot_xmax(pg_current_snapshot())"
     time.sleep(0.5)
     before = (site.db(snapshot), len(vendor.requests))
-    time.sleep(3)
+    time.sleep(size(3, 60))
     assert (site.db(snapshot), len(vendor.requests)) == before
     assert site.db.value("SELECT n_tup_ins FROM pg_stat_all_tables WHERE relid = 'syncline.record'::regclass") == 3
 
@@ -228,6 +231,17 @@ def test_keys_that_the_databases_encoding_sorts_otherwise_all_arrive(new_db, ven
     site = Site(new_db("ENCODING 'WIN1252' TEMPLATE template0 LOCALE 'C'"), vendor).tables(1).start()
     site.do("INSERT INTO student (id, phone) VALUES ('Öberg', '6125550101'), ('Šimek', '6125550102')")
     assert set(vendor.by_key) == {"1", "Öberg", "Šimek"}
+
+
+@pytest.mark.parametrize("is_broad", [False, True])
+def test_every_function_and_view_works_with_an_empty_search_path(db, hook, is_broad):
+    db(f"ALTER DATABASE {db.name} SET search_path = ''; SET search_path = ''")
+    every_call = EveryCall(db, hook.url, 20, is_broad)
+    assert db.value("SELECT syncline.wait('s')") and len(hook.requests) == 20
+    every_call.fill_queue()
+    for _, query in every_call.queries():
+        db(query)
+    assert not_called(db) == []
 
 
 def test_hostile_defaults_and_lookalikes_change_nothing(site):

@@ -8,11 +8,13 @@ from support.cluster import ROOT, Database
 
 
 @contextlib.contextmanager
-def gateway(db: Database, *options: object) -> Iterator[str]:
-    """Yields its URL. It connects as a role that has nothing but syncline_gateway."""
+def gateway(db: Database, *options: object, megabytes: int | None = None) -> Iterator[str]:
+    """Yields its URL. It connects as a role that has nothing but syncline_gateway, and may have a cap on its memory."""
     if not db.value("SELECT to_regrole('gateway')"):
         db("CREATE ROLE gateway LOGIN IN ROLE syncline_gateway")
     command = [str(ROOT / "build/syncline-gateway"), "--port", "0", *map(str, options), f"{db.dsn} user=gateway"]
+    if megabytes:
+        command = ["prlimit", f"--data={megabytes << 20}", *command]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout

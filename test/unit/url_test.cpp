@@ -1,7 +1,12 @@
 // Address rules are tested on the classifier alone: nothing here makes a connection.
+#include <arpa/inet.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstring>
 
 #include "base/error.hpp"
+#include "transport/curl.hpp"
 #include "transport/http.hpp"
 #include "transport/url.hpp"
 
@@ -17,6 +22,19 @@ TEST(Url, ClassifiesAddresses) {
   for (const char* host :
        {"10.0.0.1", "169.253.0.1", "127.0.0.1.example.com", "localhost.example.com", "[2001:db8::1]"})
     EXPECT_EQ(classify_host(host), AddressKind::ordinary) << host;
+}
+
+TEST(Url, ANameThatResolvesToALinkLocalAddressGetsNoSocket) {
+  Curl curl;
+  const auto socket_for = [&](const char* resolved) {
+    const sockaddr_in target{.sin_family = AF_INET, .sin_addr = {inet_addr(resolved)}};
+    curl_sockaddr address{AF_INET, SOCK_STREAM, 0, sizeof target};
+    std::memcpy(&address.addr, &target, sizeof target);
+    return Curl::on_socket(&curl, CURLSOCKTYPE_IPCXN, &address);
+  };
+  EXPECT_EQ(close(socket_for("127.0.0.1")), 0);
+  EXPECT_EQ(socket_for("169.254.0.1"), CURL_SOCKET_BAD);
+  EXPECT_EQ(curl.describe(CURLE_COULDNT_CONNECT), "connect: the host has a link-local address");
 }
 
 TEST(Url, RefusesWhatADestinationMayNotHave) {
@@ -44,6 +62,15 @@ TEST(Url, FollowsLinksOnlyOnTheSameHost) {
   EXPECT_EQ(follow_link("https://x/a/", "http://X/a/?page=2"), "https://X/a/?page=2");
   for (const char* link : {"https://y/a/", "//y/", "https://x:444/", "https://x@y/"})
     EXPECT_EQ(follow_link("https://x/a/", link), "") << link;
+}
+
+TEST(Http, FindsTheLastHeaderOfAName) {
+  Response response;
+  for (const auto& [name, value] : {std::pair{"Rate", "1"}, {"RATE", "2:3"}, {"Rate-Reset", "4"}, {"", "5"}})
+    response.add_header(name, value);
+  EXPECT_EQ(response.header("rate"), "2:3");
+  EXPECT_EQ(response.header("rate-reset"), "4");
+  for (const char* absent : {"reset", "rat", ""}) EXPECT_EQ(response.header(absent), "");
 }
 
 TEST(Http, ReadsRetryAfter) {
