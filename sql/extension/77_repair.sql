@@ -6,7 +6,8 @@ DECLARE
   id int := (syncline._sync(name, CASE WHEN key IS NULL THEN 'use' ELSE 'see' END)).id;
   wanted text := CASE WHEN key IS NOT NULL THEN syncline._parse_key(id, key) END;
   keys text[] := ARRAY(SELECT r.key FROM syncline.record r WHERE r.sync_id = id AND r.problem_kinds IS NOT NULL
-                       AND (wanted IS NULL OR r.key = wanted) AND (kind IS NULL OR lower(btrim(kind)) = ANY (r.problem_kinds)));
+                       AND (wanted IS NULL OR r.key = wanted)
+                       AND (kind IS NULL OR lower(btrim(kind)) IN (SELECT lower(unnest(r.problem_kinds)))));
 BEGIN
   IF keys = '{}' AND kind IS NOT NULL THEN
     RAISE NOTICE 'no problem is of kind "%"', kind USING HINT = 'See the kinds in syncline.problems.';

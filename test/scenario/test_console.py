@@ -98,6 +98,15 @@ def test_retry_one_kind_or_all(site):
     assert (site.wait().problems(), site.call("retry", "s")) == ({"4": "no phone on file"}, 1)
 
 
+def test_retry_takes_a_kind_in_any_letter_case_and_tells_of_one_that_it_does_not_find(site):
+    site.tables().start().do("INSERT INTO student VALUES ('4')")
+    site.db("UPDATE syncline.record SET problem_kinds = '{no Phone on file}'")  # as a connector may name its field
+    notices = []
+    site.db.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+    assert (site.call("retry", "s", kind="no fone"), site.call("retry", "s", kind=" No PHONE on file")) == (0, 1)
+    assert notices == ['no problem is of kind "no fone"']
+
+
 @pytest.mark.parametrize("together", [True, False])
 def test_rekey_keeps_the_contact_and_its_opt_out(site, together):
     site.tables(2).start()
