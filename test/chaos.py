@@ -1,4 +1,4 @@
-"""`make chaos`: writers on a sync, a file sync and a queue, while the server and the vendors misbehave.
+"""`make chaos`: writers on two syncs, a file sync and a queue, while the server and the vendors misbehave.
 
 FAULTS and SEED set the length and the choices. The timing of the threads is not repeatable.
 """
@@ -19,8 +19,9 @@ from support.cluster import Cluster, eventually, give_to_server, installation
 from vendors.mainstay import Mainstay
 from vendors.server import Fault, Reply, Sink
 
-STUDENTS, LANES, TIMEOUT, LATENESS = 150, 12, 0.4, 2
-LIMITS = f"""rate_limits => '{{"1 s": 150}}', max_in_flight => 8, options => '{{"timeout": "{TIMEOUT} s", "lateness": "{LATENESS} s"}}'"""
+STUDENTS, CROWD, LANES, TIMEOUT, LATENESS = 150, 1500, 12, 0.4, 2
+TIMING = f"""options => '{{"timeout": "{TIMEOUT} s", "lateness": "{LATENESS} s"}}'"""
+LIMITS = f"""rate_limits => '{{"1 s": 150}}', max_in_flight => 8, {TIMING}"""
 SET_UP = """
 CREATE EXTENSION syncline;
 CREATE TABLE student (id text PRIMARY KEY, first_name text, phone text, email text, program text);
@@ -32,14 +33,29 @@ SELECT syncline.create_destination('sms', 'mainstay', '{vendor.url}', 'token', {
        syncline.create_destination('hook', 'webhook', '{hook.url}', {limits}), syncline.create_destination('out', 'csv', '{outbound}');
 SELECT syncline.create_sync('sms', 'student', destination => 'sms', options => '{{"brake": false}}'), syncline.start('sms');
 SELECT syncline.create_sync('file', 'student', destination => 'out', options => '{{"brake": false, "verbatim": true}}'), syncline.start('file');
+CREATE TABLE crowd AS SELECT n AS id, 0 AS n FROM generate_series(1, {crowd}) n; ALTER TABLE crowd ADD PRIMARY KEY (id);
+SELECT syncline.create_destination('fast', 'webhook', '{fast.url}', max_in_flight => 8, {timing});
+SELECT syncline.create_sync('crowd', 'crowd', destination => 'fast'), syncline.start('crowd');
 SELECT syncline.create_operation('op'), syncline.create_routing('out', 'op', 'hook'), syncline.create_routing('local', 'op', handler => 'handle')"""
 UPSERT = """INSERT INTO student SELECT n, 'Name' || n, '612' || 2000000 + n, 'u' || n || '@example.edu', %s FROM CAST(%s AS int) n
             ON CONFLICT (id) DO UPDATE SET program = excluded.program"""
 
 
+class Mirror(Sink):
+    """Has no rate limit, so calls to it are claimed ahead."""
+
+    def __init__(self):
+        self.rows = {}
+        super().__init__()
+
+    def handle(self, request):
+        self.rows[request.json["data"]["id"]] = request.json["data"]["n"]
+        return super().handle(request)
+
+
 class Chaos:
-    def __init__(self, cluster, vendor, hook, seed):
-        self.cluster, self.vendor, self.hook, self.seed = cluster, vendor, hook, seed
+    def __init__(self, cluster, vendor, hook, fast, seed):
+        self.cluster, self.vendor, self.hook, self.fast, self.seed = cluster, vendor, hook, fast, seed
         self.random = random.Random(seed)
         self.db = cluster.database()
         self.outbound = cluster.directory / "outbound"
@@ -49,7 +65,14 @@ class Chaos:
         self.over = threading.Event()
         self.db(
             SET_UP.format(
-                lanes=LANES, vendor=vendor, hook=hook, limits=LIMITS, outbound=give_to_server(self.outbound).as_uri()
+                lanes=LANES,
+                crowd=CROWD,
+                fast=fast,
+                timing=TIMING,
+                vendor=vendor,
+                hook=hook,
+                limits=LIMITS,
+                outbound=give_to_server(self.outbound).as_uri(),
             )
         )
 
@@ -100,7 +123,7 @@ class Chaos:
         vendor.listen()
 
     def strike(self):
-        vendor = self.random.choice([self.vendor, self.hook])
+        vendor = self.random.choice([self.vendor, self.hook, self.fast])
 
         def spoil(fault):
             return lambda: vendor.fail(self.random.randint(1, 3), fault, lambda _: True)
@@ -123,6 +146,8 @@ class Chaos:
     def run(self, faults):
         jobs = [(f"writer {n}", self.write, 0.05) for n in range(3)]
         jobs.append(("export", lambda session, _: session.execute("SELECT syncline.export('file')"), 0.5))
+        # Between two values, so that a change that is taken for no change would show.
+        jobs.append(("crowd", lambda session, _: session.execute("UPDATE crowd SET n = 1 - n"), 1.5))
         threads = [threading.Thread(target=self.repeat, args=job) for job in jobs]
         for thread in threads:
             thread.start()
@@ -134,11 +159,11 @@ class Chaos:
             self.over.set()
             for thread in threads:
                 thread.join()
-        self.vendor.fault = self.hook.fault = lambda _: None
+        self.vendor.fault = self.hook.fault = self.fast.fault = lambda _: None
 
     def settle(self):
         self.db("SELECT syncline.export('file')")
-        for name in ("file", "op", "sms"):
+        for name in ("file", "op", "sms", "crowd"):
             assert self.db.value("SELECT syncline.wait(%s, '3 minutes')", name), self.db(
                 "TABLE syncline.status"
             ) + self.db("TABLE syncline.queues")
@@ -156,6 +181,8 @@ class Chaos:
         for key in students.keys() | contacts.keys():
             if contacts.get(key) != students.get(key) and (key in students or contacts[key][3] is not None):
                 found.append(f"the vendor has {contacts.get(key)} for {students.get(key)}")
+        if self.fast.rows != dict(self.db("TABLE crowd")):
+            found.append("the fast vendor differs from its table")
         if len(self.vendor.contacts) != len(contacts):
             found.append("a contact is doubled")
         if self.vendor.over_limit or self.hook.over_limit:
@@ -194,9 +221,10 @@ def chaos(staged, seed):
         Cluster(staged) as cluster,
         contextlib.closing(Mainstay({"program": "text"}, windows={1: 150})) as vendor,
         contextlib.closing(Sink(windows={1: 150})) as hook,
+        contextlib.closing(Mirror()) as fast,
     ):
         cluster.configure(fsync="off")  # only processes crash, so the kernel's cache is as good as the disk
-        yield Chaos(cluster.start(), vendor, hook, seed)
+        yield Chaos(cluster.start(), vendor, hook, fast, seed)
 
 
 if __name__ == "__main__":
@@ -206,7 +234,7 @@ if __name__ == "__main__":
         violations = run.violations()
         messages, runs = run.db("SELECT sum(sent), (SELECT count(*) FROM syncline.exports) FROM lane")[0]
         print(
-            f"Seed {seed}, {faults} faults: {messages} commits, {len(run.vendor.requests)} vendor calls, {runs} files"
+            f"Seed {seed}, {faults} faults: {messages} commits, {len(run.vendor.requests) + len(run.fast.requests)} vendor calls, {runs} files"
         )
         print("\n".join(violations) or "Every invariant held.")
         sys.exit(bool(violations))

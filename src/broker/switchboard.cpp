@@ -25,8 +25,8 @@ void Switchboard::listen() {
 void Switchboard::receive(Call call) {
   for (Caller& caller : callers_) {
     if (caller.stage != Caller::Stage::in_flight || caller.call.subject != call.subject) continue;
+    caller.stage = call.response.turned_back ? Caller::Stage::waiting : Caller::Stage::answered;
     caller.call = std::move(call);
-    caller.stage = Caller::Stage::answered;
     return;
   }
 }

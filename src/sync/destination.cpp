@@ -75,14 +75,23 @@ void Destination::share_connections(int connections) {
 }
 
 // Only for a vendor that takes one record a call, as fast as they come: any other is not kept waiting by us.
-int Destination::claim_depth() const {
+// Pages and polls could not be turned back.
+bool Destination::may_claim_ahead() const {
   const Definition& definition = *config_.definition;
-  const bool is_unlimited = config_.limits.windows.empty() && definition.rate_headers.remaining.empty();
-  const bool takes_batches = (definition.upsert && definition.upsert->batch) ||
-                             (definition.remove && definition.remove->batch) || definition.writes_files;
-  const bool keeps_up =
-      brisk_calls_ >= kBriskBeforeAhead && brisk_until_ > now() && health_.trouble() == Trouble::none;
-  return is_unlimited && !takes_batches && keeps_up ? kDepthAhead : 1;
+  const auto is_plain = [](const std::optional<Endpoint>& write) {
+    return !write || (!write->batch && !write->job);
+  };
+  return config_.limits.windows.empty() && definition.rate_headers.remaining.empty() &&
+         !definition.writes_files && !definition.list && is_plain(definition.upsert) &&
+         is_plain(definition.remove) && health_.trouble() == Trouble::none;
+}
+
+int Destination::claim_depth(Lane lane) const {
+  if (!may_claim_ahead()) return 1;
+  const bool keeps_up = brisk_calls_ >= kBriskBeforeAhead && brisk_until_ > now();
+  // Those at the gate must not take up the headroom.
+  const bool bulk_waits = bulk_in_flight_ > quota_.most_in_flight(Lane::bulk, steady_now());
+  return keeps_up || (lane == Lane::live && bulk_waits) ? kDepthAhead : 1;
 }
 
 void Destination::note_pace(const Call& call) {
@@ -97,7 +106,7 @@ void Destination::note_pace(const Call& call) {
 Time Destination::quota_opening(Lane lane) const {
   if (health_.probing() && in_flight() > 0) return kNever;
   const Time steady = steady_now();
-  const Time opening = quota_.next_opening(lane, steady, claim_depth());
+  const Time opening = quota_.next_opening(lane, steady, claim_depth(lane));
   if (opening == kNever) return kNever;
   return std::max(opening <= steady ? kAlways : now() + (opening - steady),
                   std::max(health_.not_before(), quota_back_at_));
@@ -107,7 +116,7 @@ Time Destination::opening(Lane lane) const { return verified() ? quota_opening(l
 
 int Destination::allowance(Lane lane, int most) {
   if (!verified() || !refresh_secret() || opening(lane) > now()) return 0;
-  const int depth = claim_depth();
+  const int depth = claim_depth(lane);
   if (depth > 1) most = kClaimedAhead;
   is_ahead_ = is_ahead_ || depth > 1;
   const int64_t room =
@@ -129,10 +138,10 @@ void Destination::add(Call&& call) {
   if (!call.request.headers.empty() && call.request.headers.back().starts_with(kBasic))
     call.secrets.push_back(call.request.headers.back().substr(kBasic.size()));
   call.destination_version = config_.version;
-  const bool is_ahead = is_ahead_ && (call.kind == Call::Kind::record || call.queue_id != 0);
+  const bool is_ahead = is_ahead_ && (call.kind == Call::Kind::record || call.kind == Call::Kind::message);
   const Lane lane = is_ahead ? call.lane : Lane::live;
   call.request.admission = {config_.id, static_cast<int>(quota_.most_in_flight(lane, steady_now())),
-                            lane == Lane::bulk, is_ahead};
+                            lane == Lane::bulk, is_ahead, heard_until_};
   writes.note(call.writes_to, kNever);
   staged_.reserve(is_ahead_ ? kClaimedAhead : kClaimedAtOnce);
   staged_.push_back(std::move(call));
@@ -182,8 +191,10 @@ std::vector<Call> Destination::committed() {
   is_ahead_ = false;
   saved_ = state_;
   quota_.start(static_cast<int>(staged_.size()));
-  for (const Call& call : staged_)
-    if (call.is_check()) checking_ = true;
+  for (const Call& call : staged_) {
+    checking_ = checking_ || call.is_check();
+    bulk_in_flight_ += call.lane == Lane::bulk ? 1 : 0;
+  }
   return std::exchange(staged_, {});
 }
 
@@ -215,7 +226,9 @@ void Destination::heed_rate_headers(const Call& call, std::optional<Duration>& w
 bool Destination::finish(Call& call) {
   quota_.finish(1, steady_now());
   ++ended_;
+  bulk_in_flight_ -= call.lane == Lane::bulk ? 1 : 0;
   Response& response = call.response;
+  heard_until_ = response.ended;
   writes.note(call.writes_to, response.ended);
   if (response.turned_back) {
     call.outcome = Outcome::throttled;  // which costs its record or message nothing

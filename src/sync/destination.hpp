@@ -88,7 +88,8 @@ class Destination {
   bool refresh_secret();
   bool verified() const;
   Time quota_opening(Lane lane) const;
-  int claim_depth() const;
+  bool may_claim_ahead() const;
+  int claim_depth(Lane lane) const;
   void note_pace(const Call& call);
   bool lacks_token() const;
   void add(Call&& call);
@@ -108,6 +109,8 @@ class Destination {
   bool token_just_refreshed_ = false;  // after a 401, which a second one in a row shows was no expiry
   Time quota_back_at_;                 // the vendor's headers said that it is spent until then
   Time secret_read_at_;
+  Time heard_until_;  // the end of the last call that was finished
+  int bulk_in_flight_ = 0;
   Time brisk_until_;
   int brisk_calls_ = 0;  // of late; each that is slow or fails halves it
   bool secret_missing_ = false;

@@ -25,15 +25,16 @@ std::optional<Gate::Call> Gate::admit() {
 void Gate::note_end(const Response& response) {
   --in_flight_;
   failures_ = response.status / 100 == 2 ? 0 : failures_ + 1;
-  is_alarmed_ = is_alarmed_ || failures_ >= kFailuresForAlarm || response.status == 429 ||
-                !response.header("retry-after").empty();
+  if (failures_ >= kFailuresForAlarm || response.status == 429 || !response.header("retry-after").empty())
+    alarmed_at_ = response.ended;
 }
 
 std::vector<uint64_t> Gate::turn_back(Time now) {
-  const bool is_alarmed = std::exchange(is_alarmed_, false);
   std::vector<uint64_t> numbers;
   for (std::deque<Waiting>* line : {&urgent_, &bulk_}) {
-    if (line->empty() || (!is_alarmed && now < line->front().since + kLongestWait)) continue;
+    if (line->empty()) continue;
+    const bool was_claimed_unaware = line->front().call.second.admission.heard_until < alarmed_at_;
+    if (!was_claimed_unaware && now < line->front().since + kLongestWait) continue;
     for (Waiting& waiting : std::exchange(*line, {}))
       if (waiting.call.second.admission.is_ahead)
         numbers.push_back(waiting.call.first);

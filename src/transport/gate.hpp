@@ -23,7 +23,6 @@ class Gate {
   std::vector<uint64_t> turn_back(Time now);
 
   bool has_waiting() const { return !urgent_.empty() || !bulk_.empty(); }
-  bool is_idle() const { return in_flight_ == 0 && !has_waiting(); }
 
  private:
   struct Waiting {
@@ -34,7 +33,7 @@ class Gate {
   std::deque<Waiting> urgent_, bulk_;
   int in_flight_ = 0;
   int failures_ = 0;  // in a row
-  bool is_alarmed_ = false;
+  Time alarmed_at_;
 };
 
 }  // namespace syncline

@@ -30,6 +30,7 @@ struct Admission {
   int most_in_flight = INT_MAX;
   bool is_bulk = false;
   bool is_ahead = false;  // so it may be turned back
+  Time heard_until;       // whoever claimed it knew of the answers that had come by then
 };
 
 struct Request {

@@ -125,7 +125,6 @@ class Sender::Loop {
       while (std::optional<Gate::Call> call = gate.admit()) start(gate, call->first, std::move(call->second));
       some_wait = some_wait || gate.has_waiting();
     }
-    std::erase_if(gates_, [](const auto& gate) { return gate.second.is_idle(); });
     return some_wait;
   }
 

@@ -28,7 +28,8 @@ def test_the_invariants_hold_through_faults_and_the_checks_can_fail(staged):
             "lane 1 was",
         ]
 
-        # A second contact, calls that ignore the limits, and a death that the run did not ask for.
+        # A wrong row, a second contact, calls that ignore the limits, and a death that the run did not ask for.
+        run.fast.rows[1] += 1
         run.vendor.contacts["twin"] = dict(next(iter(run.vendor.contacts.values())))
         run.db("""SELECT syncline.alter_destination('hook', rate_limits => '{}'), syncline.create_operation('burst');
                   SELECT syncline.create_routing('burst', 'burst', 'hook')""")
@@ -38,4 +39,9 @@ def test_the_invariants_hold_through_faults_and_the_checks_can_fail(staged):
         pid = run.db.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'syncline worker'")
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: f"(PID {pid}) was terminated" in run.cluster.log() and run.is_up())
-        assert {"a contact is doubled", "a limit was broken", f"process {pid} died"} <= set(run.violations())
+        assert {
+            "the fast vendor differs from its table",
+            "a contact is doubled",
+            "a limit was broken",
+            f"process {pid} died",
+        } <= set(run.violations())

@@ -1,34 +1,36 @@
 """A vendor that keeps up has more calls claimed than may be in flight. It must never notice."""
 
-import collections
 import threading
 import time
 
+import psycopg
 import pytest
 from conftest import Broker, Site
 from support.cluster import eventually
 from vendors.server import Fault, Reply
 
-IN_FLIGHT, AT_ONCE = 4, 1000
+IN_FLIGHT, AT_ONCE = 4, 2000
 
 
 class Records:
     CLAIMED = "SELECT count(*) FROM syncline.record WHERE stage = 4"
     ATTEMPTS = "SELECT count(*) FROM syncline.record WHERE attempts > 0 OR last_error IS NOT NULL"
+    LANES = None
 
-    def __init__(self, db, hook):
-        self.site = Site(db, hook)
-        db("CREATE TABLE t (id int PRIMARY KEY)")
-        self.site.call("create_destination", "sms", "webhook", hook.url, max_in_flight=IN_FLIGHT)
-        self.site.start("t")
+    def __init__(self, db, hook, name="s", in_flight=IN_FLIGHT):
+        self.site, self.table = Site(db, hook), name
+        db(f"CREATE TABLE {name} (id int PRIMARY KEY)")
+        self.site.call("create_destination", name, "webhook", hook.url, max_in_flight=in_flight)
+        self.site.start(name, name, destination=name)
 
     def add(self, first, last):
-        self.site.db("INSERT INTO t SELECT generate_series(%s::int, %s)", first, last)
+        self.site.db(f"INSERT INTO {self.table} SELECT generate_series(%s::int, %s)", first, last)
 
 
 class Messages:
     CLAIMED = "SELECT count(*) FROM syncline.deliveries WHERE status = 'working'"
     ATTEMPTS = "SELECT count(*) FROM syncline.deliveries WHERE status NOT IN ('working', 'done') AND attempts > 0"
+    LANES = 100
 
     def __init__(self, db, hook):
         self.site = Broker(db, hook).begin().route(node={"max_in_flight": IN_FLIGHT})
@@ -42,42 +44,82 @@ class Messages:
         )
 
 
-@pytest.fixture(params=[Records, Messages])
-def work(request, db, hook):
-    """Has just had calls claimed ahead, and has hundreds more to make."""
-    work = request.param(db, hook)
-    work.added = 0
+def stall_with_calls_at_the_gate(work, in_flight=IN_FLIGHT):
+    """The bulk calls in flight go unanswered until `work.release`. More wait at the gate, for a quarter of a second."""
+    db, hook = work.site.db, work.site.vendor
+    hook.latency, work.added = 0.001, 0
     deadline = time.monotonic() + 120
-    while work.added - len(hook.requests) < AT_ONCE / 2 or db.value(work.CLAIMED) <= 3 * IN_FLIGHT:
-        assert time.monotonic() < deadline, "nothing was claimed ahead"
+    while time.monotonic() < deadline:
         if work.added - len(hook.requests) < AT_ONCE:
             work.add(work.added + 1, work.added + AT_ONCE)
             work.added += AT_ONCE
-    return work
+        if db.value(work.CLAIMED) <= 2 * in_flight:
+            continue
+        work.release = threading.Event()
+        work.held = Fault(until=work.release)
+        hook.fault = lambda request: work.held if request.json.get("data", {}).get("id", 0) > 0 else None
+        time.sleep(0.04)
+        if db.value(work.CLAIMED) > 2 * in_flight:
+            return work
+        work.release.set()
+    pytest.fail("nothing was claimed ahead")
+
+
+@pytest.fixture(params=[Records, Messages])
+def work(request, db, hook):
+    return stall_with_calls_at_the_gate(request.param(db, hook))
 
 
 def assert_each_arrives_once(work):
+    work.site.vendor.fault = lambda _: None
+    work.release.set()
     hook = work.site.wait(timeout="2 min").vendor
-    accepted = collections.Counter(request.json["data"]["id"] for request in hook.requests if request.status == 200)
-    assert accepted == dict.fromkeys(range(1, work.added + 1), 1)
+    accepted = [n for request in hook.requests if request.status == 200 and (n := request.json["data"]["id"]) > 0]
+    assert sorted(accepted) == list(range(1, work.added + 1))
+    if work.LANES:
+        assert sorted(accepted, key=lambda n: n % work.LANES) == sorted(accepted, key=lambda n: (n % work.LANES, n))
     assert work.site.db.value("SELECT sum(calls) FROM syncline.responses") == len(hook.requests)
-    assert hook.most_in_flight <= IN_FLIGHT
+    assert IN_FLIGHT - 1 <= hook.most_in_flight <= IN_FLIGHT
 
 
 def test_calls_stop_when_the_vendor_asks(work, hook):
-    hook.fault = lambda _: Fault(reply=Reply(429, headers={"Retry-After": "2"}))
-    eventually(lambda: any(request.status == 429 for request in hook.requests))
+    before = len(hook.requests)
+    work.held.reply = Reply(429, headers={"Retry-After": "2"})
+    work.release.set()
     time.sleep(1)
-    hook.fault = lambda _: None
-    # Those in flight, and those that the worker claimed before it heard.
-    assert sum(request.status == 429 for request in hook.requests) <= 2 * IN_FLIGHT
+    assert len(hook.requests) <= before + IN_FLIGHT  # which may have been on their way
     assert_each_arrives_once(work)
 
 
-def test_a_vendor_that_stalls_keeps_no_more_claimed_than_are_in_flight(work, hook):
-    over = threading.Event()
-    hook.fault = lambda _: Fault(until=over)
-    eventually(lambda: hook.most_in_flight >= IN_FLIGHT - 1 and 0 < work.site.db.value(work.CLAIMED) <= IN_FLIGHT)
+def test_a_vendor_that_stalls_keeps_no_more_claimed_than_are_in_flight(work):
+    eventually(lambda: 0 < work.site.db.value(work.CLAIMED) <= IN_FLIGHT)
     assert work.site.db.value(work.ATTEMPTS) == 0
-    over.set()
     assert_each_arrives_once(work)
+
+
+def test_a_live_change_does_not_wait_for_the_calls_at_the_gate(db, hook):
+    def overtakes(attempt):
+        name = f"t{attempt}"
+        work = stall_with_calls_at_the_gate(Records(db, hook, name))
+        before = len(hook.requests)
+        work.add(0, 0)
+        eventually(lambda: any(request.json["data"]["id"] == 0 for request in hook.requests[before:]))
+        is_gate_still_full = db.value(work.CLAIMED) > 2 * IN_FLIGHT
+        work.release.set()
+        work.site.call("drop_sync", name)
+        eventually(lambda: all(request.status for request in hook.requests))
+        hook.requests.clear()
+        return is_gate_still_full
+
+    assert any(map(overtakes, range(5)))  # a busy machine may take the quarter of a second by itself
+
+
+def test_a_request_that_is_cancelled_at_the_gate_never_leaves(db, hook):
+    work = Records(db, hook, in_flight=1)
+    db("SELECT syncline.create_operation('ask', 'sync'), syncline.create_routing('ask', 'ask', 's')")
+    stall_with_calls_at_the_gate(work, in_flight=1)
+    with db.connect() as session, pytest.raises(psycopg.errors.QueryCanceled):
+        session.execute("SET statement_timeout = '500 ms'; SELECT syncline.request('ask', '{}')")
+    time.sleep(0.3)
+    work.release.set()
+    assert all("data" in request.json for request in work.site.wait(timeout="2 min").vendor.requests)

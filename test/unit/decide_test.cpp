@@ -33,7 +33,7 @@ class Decide : public testing::Test {
                   mapping.wanted({"6125550123", "BIO"}));
   }
   void answer(Step expected, int status, const std::string& body = "") {
-    const Action action = next().action;
+    const Action action = next().take_action();
     ASSERT_EQ(action.step, expected);
     const Response response{.status = status, .body = body, .started = time, .ended = time};
     ASSERT_TRUE(remote.learn(mapping, key, action, definition.outcome_of(response), response));

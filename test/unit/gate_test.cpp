@@ -38,13 +38,16 @@ TEST(Gate, LiveCallsHaveHeadroomAndOvertake) {
 }
 
 TEST(Gate, TurnsBackWhenTheVendorAsksForAPause) {
-  for (const Response& answer :
-       {Response{.status = 429}, Response{.status = 503, .headers = "\nretry-after:1"}}) {
+  for (Response answer : {Response{.status = 429}, Response{.status = 503, .headers = "\nretry-after:1"}}) {
     Gate gate = busy_gate();
+    answer.ended = kStart;
     gate.note_end(answer);
     EXPECT_EQ(gate.turn_back(kStart), Numbers({3, 4, 5, 6}));
-    gate.note_end({.status = 204});
-    EXPECT_TRUE(gate.is_idle());
+    // Also those that were being claimed meanwhile, but not those claimed since the answer was heard.
+    gate.add({7, {.admission = kBulk}}, kStart);
+    EXPECT_EQ(gate.turn_back(kStart), Numbers({7}));
+    gate.add({8, {.admission = {.is_ahead = true, .heard_until = kStart}}}, kStart);
+    EXPECT_EQ(gate.turn_back(kStart), Numbers());
   }
 }
 
@@ -53,11 +56,11 @@ TEST(Gate, TurnsBackAfterThreeFailuresInARow) {
   gate.add({7, {.admission = kBulk}}, kStart);
   gate.add({8, {.admission = kBulk}}, kStart);
   for (const int status : {500, 500, 200, 400, 0}) {
-    gate.note_end({.status = status});
+    gate.note_end({.status = status, .ended = kStart});
     EXPECT_EQ(gate.turn_back(kStart), Numbers());
     EXPECT_EQ(admitted(gate).size(), 1U);
   }
-  gate.note_end({.status = 401});
+  gate.note_end({.status = 401, .ended = kStart});
   EXPECT_EQ(gate.turn_back(kStart), Numbers({8}));
 }
 
