@@ -10,7 +10,7 @@ DECLARE
                        AND (kind IS NULL OR lower(btrim(kind)) IN (SELECT lower(unnest(r.problem_kinds)))));
 BEGIN
   IF keys = '{}' AND kind IS NOT NULL THEN
-    RAISE NOTICE 'no problem is of kind "%"', kind USING HINT = 'See the kinds in syncline.problems.';
+    RAISE NOTICE 'no problem% is of kind "%"', coalesce(' of key ' || key, ''), kind USING HINT = 'See the kinds in syncline.problems.';
   END IF;
   PERFORM syncline._enqueue(id, keys, format('retry by %s', syncline._caller()::regrole), ask => 2, bulk => cardinality(keys) > 1);
   RETURN cardinality(keys);

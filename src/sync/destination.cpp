@@ -75,13 +75,17 @@ void Destination::share_connections(int connections) {
 }
 
 // Only for a vendor that takes one record a call, as fast as they come: any other is not kept waiting by us.
-// Pages and polls could not be turned back.
+// Pages and polls could not be turned back, and the gate takes every 2xx answer for a success.
 bool Destination::may_claim_ahead() const {
   const Definition& definition = *config_.definition;
   const auto is_plain = [](const std::optional<Endpoint>& write) {
     return !write || (!write->batch && !write->job);
   };
-  return config_.limits.windows.empty() && definition.rate_headers.remaining.empty() &&
+  const auto judges_successes = [](const OutcomeRule& rule) {
+    return std::ranges::any_of(rule.statuses, [](int status) { return status < 300; });
+  };
+  return std::ranges::none_of(definition.outcomes, judges_successes) && config_.protocol != Protocol::soap &&
+         config_.limits.windows.empty() && definition.rate_headers.remaining.empty() &&
          !definition.writes_files && !definition.list && is_plain(definition.upsert) &&
          is_plain(definition.remove) && health_.trouble() == Trouble::none;
 }

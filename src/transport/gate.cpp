@@ -25,8 +25,9 @@ std::optional<Gate::Call> Gate::admit() {
 void Gate::note_end(const Response& response) {
   --in_flight_;
   failures_ = response.status / 100 == 2 ? 0 : failures_ + 1;
+  if (failures_ == 0) return;
   if (failures_ >= kFailuresForAlarm || response.status == 429 || !response.header("retry-after").empty())
-    alarmed_at_ = response.ended;
+    alarm(response.ended);
 }
 
 std::vector<uint64_t> Gate::turn_back(Time now) {

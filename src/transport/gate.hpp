@@ -19,6 +19,8 @@ class Gate {
   // The next call that may start, which then counts as in flight.
   std::optional<Call> admit();
   void note_end(const Response& response);
+  // What was claimed ahead before this time is to be turned back.
+  void alarm(Time at) { alarmed_at_ = at; }
   // Takes out the calls that are not to be sent after all.
   std::vector<uint64_t> turn_back(Time now);
 

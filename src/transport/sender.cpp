@@ -72,6 +72,11 @@ class Sender::Loop {
     curl_multi_wakeup(multi_);
   }
 
+  void recall() {
+    is_recalled_ = true;
+    curl_multi_wakeup(multi_);
+  }
+
   Finished collect() {
     const std::lock_guard lock(mutex_);
     if (failure_) std::rethrow_exception(failure_);
@@ -101,6 +106,7 @@ class Sender::Loop {
   }
 
   bool take_calls() {
+    const bool is_recalled = is_recalled_.exchange(false);  // first, so that its calls are among those taken
     Outgoing calls;
     {
       const std::lock_guard lock(mutex_);
@@ -112,6 +118,8 @@ class Sender::Loop {
       Gate& gate = gates_[call.second.admission.gate];
       call.second.file ? start_upload(call.first, std::move(call.second)) : gate.add(std::move(call), time);
     }
+    if (is_recalled)
+      for (auto& [number, gate] : gates_) gate.alarm(time);
     return true;
   }
 
@@ -186,6 +194,7 @@ class Sender::Loop {
   std::vector<Transfer*> idle_;
   std::list<std::future<void>> uploads_;
   std::map<int, Gate> gates_;
+  std::atomic<bool> is_recalled_ = false;
 
   std::mutex mutex_;  // guards the next four
   Outgoing outgoing_;
@@ -199,6 +208,7 @@ class Sender::Loop {
 Sender::Sender(int max_connections) : loop_(std::make_unique<Loop>(max_connections)) {}
 Sender::~Sender() = default;
 void Sender::submit(Outgoing calls) { loop_->submit(std::move(calls)); }
+void Sender::recall() { loop_->recall(); }
 Sender::Finished Sender::collect() { return loop_->collect(); }
 int Sender::descriptor() const { return loop_->descriptor(); }
 

@@ -23,6 +23,8 @@ class Sender {
 
   // Starts each call as soon as its gate admits it. The caller keeps those within max_connections.
   void submit(Outgoing calls);
+  // Turns back the calls that were claimed ahead and have not started.
+  void recall();
   // Throws if the thread has died.
   Finished collect();
   // Readable when there is something to collect.

@@ -37,6 +37,7 @@ std::optional<Time> Worker::step() {
       catalog_poll_ = now() + kCatalogPoll;
     }
     if (roster_.is_stale()) {
+      if (sender_) sender_->recall();  // it may be a pause, or another limit or URL
       bool needed = false;
       pg::transaction("loading definitions", [&] { needed = roster_.reload(); });
       if (!needed) return std::nullopt;

@@ -17,10 +17,10 @@ class Records:
     ATTEMPTS = "SELECT count(*) FROM syncline.record WHERE attempts > 0 OR last_error IS NOT NULL"
     LANES = None
 
-    def __init__(self, db, hook, name="s", in_flight=IN_FLIGHT):
+    def __init__(self, db, hook, name="s", in_flight=IN_FLIGHT, connector="webhook"):
         self.site, self.table = Site(db, hook), name
         db(f"CREATE TABLE {name} (id int PRIMARY KEY)")
-        self.site.call("create_destination", name, "webhook", hook.url, max_in_flight=in_flight)
+        self.site.call("create_destination", name, connector, hook.url, max_in_flight=in_flight)
         self.site.start(name, name, destination=name)
 
     def add(self, first, last):
@@ -97,21 +97,58 @@ def test_a_vendor_that_stalls_keeps_no_more_claimed_than_are_in_flight(work):
     assert_each_arrives_once(work)
 
 
-def test_a_live_change_does_not_wait_for_the_calls_at_the_gate(db, hook):
-    def overtakes(attempt):
-        name = f"t{attempt}"
+def holds_in_some_stall(db, hook, check):
+    """A busy machine may take the gate's quarter of a second by itself."""
+
+    def holds(name):
         work = stall_with_calls_at_the_gate(Records(db, hook, name))
-        before = len(hook.requests)
-        work.add(0, 0)
-        eventually(lambda: any(request.json["data"]["id"] == 0 for request in hook.requests[before:]))
-        is_gate_still_full = db.value(work.CLAIMED) > 2 * IN_FLIGHT
+        result = check(work)
         work.release.set()
         work.site.call("drop_sync", name)
         eventually(lambda: all(request.status for request in hook.requests))
         hook.requests.clear()
-        return is_gate_still_full
+        return result
 
-    assert any(map(overtakes, range(5)))  # a busy machine may take the quarter of a second by itself
+    return any(holds(f"t{attempt}") for attempt in range(8))
+
+
+def test_a_live_change_does_not_wait_for_the_calls_at_the_gate(db, hook):
+    def overtakes(work):
+        before = len(hook.requests)
+        work.add(0, 0)
+        eventually(lambda: any(request.json["data"]["id"] == 0 for request in hook.requests[before:]))
+        return db.value(work.CLAIMED) > 2 * IN_FLIGHT
+
+    assert holds_in_some_stall(db, hook, overtakes)
+
+
+@pytest.mark.parametrize("change", ["pause(%s)", """alter_destination(%s, rate_limits => '{"1 hour": 4}')"""])
+def test_a_change_of_definitions_stops_the_calls_at_the_gate(db, hook, change):
+    def stops(work):
+        before = len(hook.requests)
+        db(f"SELECT syncline.{change}", work.table)
+        time.sleep(0.08)
+        work.release.set()
+        time.sleep(0.3)
+        return len(hook.requests) <= before + IN_FLIGHT
+
+    assert holds_in_some_stall(db, hook, stops)
+
+
+def test_throttling_that_is_told_in_a_success_stops_the_calls_too(db, hook):
+    db(
+        """SELECT syncline.create_connector('odd', definition || '{"outcomes": [{"status": [200], "body_contains": "LIMIT", "is": "throttled"}]}')
+           FROM syncline.connector WHERE name = 'webhook'"""
+    )
+    over = threading.Event()
+    limit = Fault(until=over, reply=Reply(200, {"error": "LIMIT"}, {"Retry-After": "60"}))
+    hook.latency, hook.fault = 0.001, lambda _: limit if len(hook.requests) > 1000 else None
+    Records(db, hook, connector="odd").add(1, AT_ONCE)
+    eventually(lambda: len(hook.requests) > 1000, 60)
+    time.sleep(0.04)
+    over.set()
+    time.sleep(0.5)
+    assert len(hook.requests) <= 1000 + IN_FLIGHT
 
 
 def test_a_request_that_is_cancelled_at_the_gate_never_leaves(db, hook):

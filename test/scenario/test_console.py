@@ -104,7 +104,8 @@ def test_retry_takes_a_kind_in_any_letter_case_and_tells_of_one_that_it_does_not
     notices = []
     site.db.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
     assert (site.call("retry", "s", kind="no fone"), site.call("retry", "s", kind=" No PHONE on file")) == (0, 1)
-    assert notices == ['no problem is of kind "no fone"']
+    assert site.call("retry", "s", key="5", kind="no phone on file") == 0
+    assert notices == ['no problem is of kind "no fone"', 'no problem of key 5 is of kind "no phone on file"']
 
 
 @pytest.mark.parametrize("together", [True, False])

@@ -51,6 +51,12 @@ TEST(Gate, TurnsBackWhenTheVendorAsksForAPause) {
   }
 }
 
+TEST(Gate, RetryAfterOnASuccessAsksForNoPause) {
+  Gate gate = busy_gate();
+  gate.note_end({.status = 202, .headers = "\nretry-after:1", .ended = kStart});
+  EXPECT_EQ(gate.turn_back(kStart), Numbers());
+}
+
 TEST(Gate, TurnsBackAfterThreeFailuresInARow) {
   Gate gate = busy_gate();
   gate.add({7, {.admission = kBulk}}, kStart);

@@ -63,6 +63,7 @@ TEST(Sender, AnswersEachCallAndUploadOnceAndStopsWithSomeInFlight) {
     Sender sender(16);
     for (uint64_t next = 0; answered.size() < 400;) {
       for (; next < answered.size() + 16; ++next) sender.submit({{next, request(next)}});
+      sender.recall();  // which none of these is subject to
       pollfd ready{sender.descriptor(), POLLIN};
       ASSERT_EQ(poll(&ready, 1, 10'000), 1);
       for (const auto& [id, response] : sender.collect()) {
