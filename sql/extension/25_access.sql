@@ -31,9 +31,11 @@ BEGIN
   RETURN result;
 END $$;
 
-CREATE FUNCTION syncline._writes_files(destination_id int) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM syncline.destination d JOIN syncline.connector c ON c.name = d.connector
-               WHERE d.id = destination_id AND c.definition -> 'files' = 'true');
+CREATE FUNCTION syncline._writes_files(destination_id int) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN EXISTS (SELECT FROM syncline.destination d JOIN syncline.connector c ON c.name = d.connector
+                 WHERE d.id = destination_id AND c.definition -> 'files' = 'true');
+END $$;
 
 -- The syncs whose records a role may see: its own, and those whose source would show it the same rows.
 CREATE FUNCTION syncline._may_see(role oid, sync syncline.sync) RETURNS boolean LANGUAGE sql STABLE

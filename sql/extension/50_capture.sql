@@ -1,15 +1,15 @@
 -- The triggers under a sync's source, and noticing what gets past them.
 
 -- Tables with their partitions and inheritance children.
-CREATE FUNCTION syncline._family(tables regclass[]) RETURNS TABLE (relation regclass, depth int) LANGUAGE sql STABLE
-BEGIN ATOMIC
-  WITH RECURSIVE family(oid, depth) AS (
+CREATE FUNCTION syncline._family(tables regclass[]) RETURNS TABLE (relation regclass, depth int) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN QUERY WITH RECURSIVE family(oid, depth) AS (
     SELECT unnest(tables)::oid, 0
     UNION
     SELECT i.inhrelid, f.depth + 1 FROM family f JOIN pg_inherits i ON i.inhparent = f.oid)
   SELECT f.oid::regclass, max(f.depth) FROM family f JOIN pg_class c ON c.oid = f.oid
   WHERE c.relkind IN ('r', 'p') GROUP BY f.oid;
-END;
+END $$;
 
 -- Of one sync, or with null of all.
 CREATE FUNCTION syncline._watched(sync_id int) RETURNS TABLE (relation regclass, depth int) LANGUAGE sql STABLE

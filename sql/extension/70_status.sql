@@ -1,4 +1,5 @@
 -- How each sync and destination is doing. Counts only: no personal data.
+-- What is costly to plan and asked for each sync is in PL/pgSQL, which keeps its plans.
 
 CREATE FUNCTION syncline._windows(destination int) RETURNS TABLE (length interval, calls bigint, bulk_calls bigint)
 LANGUAGE sql STABLE
@@ -11,13 +12,14 @@ BEGIN ATOMIC
 END;
 
 CREATE FUNCTION syncline._quota() RETURNS TABLE (destination_id int, length interval, calls bigint, bulk_calls bigint, used bigint)
-LANGUAGE sql STABLE SECURITY DEFINER
-BEGIN ATOMIC
+LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+BEGIN
+  RETURN QUERY
   SELECT d.id, w.length, w.calls, w.bulk_calls,
          (SELECT coalesce(sum(ended), 0) FROM syncline.quota_use u WHERE u.destination_id = d.id AND at > statement_timestamp() - w.length)
          + coalesce((SELECT in_flight FROM syncline.quota_use u WHERE u.destination_id = d.id ORDER BY at DESC LIMIT 1), 0)
   FROM syncline.destination d, syncline._windows(d.id) w;
-END;
+END $$;
 
 CREATE VIEW syncline.quota AS
 SELECT d.name AS destination, q.length AS "window", q.calls AS "limit", q.used, greatest(q.calls - q.used, 0) AS remaining
@@ -42,8 +44,8 @@ RETURN (
   FROM syncline._quota() q, LATERAL (SELECT q.used + needed - q.bulk_calls) e(excess)
   WHERE q.destination_id = destination AND excess > 0);
 
-CREATE FUNCTION syncline._tenant_problem(destination int) RETURNS text LANGUAGE sql STABLE
-RETURN (
+CREATE FUNCTION syncline._tenant_problem(destination int) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN RETURN (
   SELECT CASE
     WHEN t.seen_tenant = e.forbidden_tenant THEN format(
       'the test token is for production''s own tenant, %s. Put the test account''s in secret "%s".', t.seen_tenant, e.secret_name)
@@ -51,6 +53,7 @@ RETURN (
       'the token is for tenant %s, but this destination was first used with %s. Put the old token back, '
       'or accept the new tenant with alter_destination(name, new_tenant => true).', t.seen_tenant, t.tenant) END
   FROM syncline._endpoint e JOIN syncline.destination_state t USING (destination_id, environment) WHERE e.destination_id = destination);
+END $$;
 
 CREATE FUNCTION syncline._destination_problem(destination int) RETURNS text LANGUAGE sql
 RETURN (SELECT coalesce(e.reason, syncline._secret_problem(e.secret_name, syncline._writes_files(destination)), syncline._tenant_problem(destination))
@@ -173,8 +176,8 @@ BEGIN ATOMIC
                        coalesce(sum(rejected) FILTER (WHERE run <> open_run), 0)::bigint AS rejected,
                        least(CASE WHEN sum(pending + synced + removed) FILTER (WHERE run = open_run) > 0 THEN min(since) FILTER (WHERE run = open_run) END,
                          -- A queue is nearly in order of age, so the oldest is looked for only at its front.
-                         (SELECT min(f.marked_at) FROM generate_series(0, 4) g, (VALUES (true), (false)) l(lane), LATERAL (
-                            SELECT marked_at FROM syncline.record WHERE sync_id = s.id AND stage = g::int2 AND bulk = lane ORDER BY due_at LIMIT 5000) f)) AS oldest
+                         CASE WHEN sum(pending) > 0 THEN (SELECT min(f.marked_at) FROM generate_series(0, 4) g, (VALUES (true), (false)) l(lane), LATERAL (
+                            SELECT marked_at FROM syncline.record WHERE sync_id = s.id AND stage = g::int2 AND bulk = lane ORDER BY due_at LIMIT 5000) f) END) AS oldest
                 FROM syncline.tally WHERE sync_id = s.id) r,
        -- Changes that have not reached their records yet. A rescan counts as one.
        LATERAL (SELECT coalesce(sum(coalesce(cardinality(keys) / coalesce(nullif(cardinality(w.captured), 0), 1), 1)), 0) AS pending,

@@ -1,6 +1,7 @@
 """Steady churn with mixed outcomes: memory, table sizes, and a snapshot that is held for five minutes."""
 
 import functools
+import statistics
 import time
 
 from delivery import start
@@ -71,13 +72,14 @@ def run(db):
             holder.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
             held, until = [], time.monotonic() + 300
             while time.monotonic() < until:
-                held.append(one_round())
+                held.append((one_round(), time.monotonic()))
+        late = statistics.mean(took for took, ended in held if ended > until - 60)
         report(
             "Throughput in the fifth minute of a held snapshot",
-            f"{usual / held[-1]:.0%}, after {len(held)} changes of each record",
+            f"{usual / late:.0%}, after {len(held)} changes of each record",
             f"{ROWS / usual:,.0f}/s without",
             "80%",
-            usual / held[-1] >= 0.8,
+            usual / late >= 0.8,
         )
 
     db("SELECT syncline.pause('churn')")

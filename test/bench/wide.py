@@ -5,7 +5,7 @@ import functools
 import re
 import subprocess
 
-from harness import nginx, report, seconds, wait
+from harness import medians, nginx, report, seconds, wait
 from support.cluster import ROOT
 from support.every_call import TOKEN, EveryCall
 from support.gateway import gateway
@@ -110,11 +110,9 @@ def shapes(db, url):
         "SELECT syncline.create_sync('s' || n, 'few', '{id}', 'hook'), syncline.start('s' || n) FROM generate_series(1, 50) n"
     )
     took = seconds(lambda: [wait(db, f"s{n}") for n in range(1, 51)])
-    report(
-        "50 syncs of 2,000 rows",
-        f"{100_000 / took:,.0f}/s; `status` {1000 * seconds(lambda: db('TABLE syncline.status')):.0f} ms",
-        f"one sync {20_000 / plain:,.0f}/s",
-    )
+    report("50 syncs of 2,000 rows", f"{100_000 / took:,.0f}/s", f"one sync {20_000 / plain:,.0f}/s")
+    took = 1000 * medians(3, status=lambda: seconds(lambda: db("TABLE syncline.status")))["status"]
+    report("`status` then", f"{took:.0f} ms", "", "50", took <= 50)
     db("SELECT syncline.drop_sync('s' || n) FROM generate_series(1, 50) n")
 
 
