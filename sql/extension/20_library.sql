@@ -48,7 +48,7 @@ CREATE FUNCTION syncline._export(sync_id int, is_full boolean, allow_partial boo
   RETURNS TABLE (run bigint, added bigint, changed bigint, removed bigint) LANGUAGE c STRICT
   SET enable_seqscan = off SET enable_bitmapscan = off AS 'MODULE_PATHNAME', 'syncline_export_now';
 CREATE FUNCTION syncline._wait(sync_id int, timeout interval) RETURNS boolean LANGUAGE c STRICT
-  SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS 'MODULE_PATHNAME', 'syncline_wait';
+  SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS 'MODULE_PATHNAME', 'syncline_wait';
 
 CREATE FUNCTION syncline._wait_for_queue(queue_id int, timeout interval) RETURNS boolean LANGUAGE c STRICT
   SET enable_seqscan = off SET enable_bitmapscan = off AS 'MODULE_PATHNAME', 'syncline_wait_for_queue';

@@ -88,7 +88,7 @@ END $$;
 
 -- Until a captured key has been read, it may belong to a row that the source does not show.
 CREATE FUNCTION syncline._visible(role name) RETURNS TABLE (id int, name text, unread_too boolean)
-LANGUAGE sql STABLE SECURITY DEFINER
+LANGUAGE sql STABLE SECURITY DEFINER ROWS 10  -- with the default, even a small query of `records` seems worth compiling
 BEGIN ATOMIC
   SELECT s.id, s.name, r.rolsuper OR NOT EXISTS (
            SELECT FROM syncline.watch w JOIN pg_class c ON c.oid = w.relation

@@ -19,6 +19,14 @@ BEGIN ATOMIC
   FROM parts, syncline._open_run(the_sync) open_run GROUP BY 2;
 END;
 
+-- Once a vacuum has seen the table empty, every index looks as cheap as another until the next ANALYZE. Asking for the
+-- queue's order, with sorts ruled out, keeps this off the primary key. `status` and `wait` do the same.
+CREATE FUNCTION syncline._any_in_stage(the_sync int, the_stage int) RETURNS boolean LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
+BEGIN
+  PERFORM FROM syncline.record WHERE sync_id = the_sync AND stage = the_stage::int2 ORDER BY bulk, due_at LIMIT 1;
+  RETURN FOUND;
+END $$;
+
 -- The stamps between which lie changes that have not been compared with the source yet.
 CREATE FUNCTION syncline._unread(the_sync int) RETURNS SETOF tstzrange LANGUAGE plpgsql AS $$
 BEGIN
@@ -54,7 +62,7 @@ BEGIN ATOMIC
       OR EXISTS (SELECT FROM syncline.sync_state WHERE sync_id = the_sync AND drift_awaited
                  AND (drift_wanted <= stamp OR surveying AND survey_for_drift AND survey_for <= stamp))
       OR syncline._capture_problem(the_sync) IS NOT NULL THEN NULL
-    ELSE NOT EXISTS (SELECT FROM syncline.record WHERE sync_id = the_sync AND stage = 3) END;
+    ELSE NOT syncline._any_in_stage(the_sync, 3) END;
 END;
 
 CREATE FUNCTION syncline._end_scan(the_sync int, the_rule int, rest_until timestamptz) RETURNS void LANGUAGE plpgsql AS $$
@@ -116,7 +124,7 @@ BEGIN
     ON CONFLICT (sync_id, risk, minute) DO UPDATE SET records = b.records + excluded.records)
   SELECT EXISTS (SELECT FROM decided WHERE NOT released) INTO held;
   UPDATE syncline.record SET gate_until = pass WHERE sync_id = the_sync AND stage = 2 AND due_at <= gate AND gate_until IS NULL;
-  waiting := EXISTS (SELECT FROM syncline.record WHERE sync_id = the_sync AND stage = 2);
+  waiting := syncline._any_in_stage(the_sync, 2);
 END $$;
 
 CREATE FUNCTION syncline._forget_records(the_sync int) RETURNS void LANGUAGE sql

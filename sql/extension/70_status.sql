@@ -135,7 +135,8 @@ BEGIN
   SELECT format('the brake holds a mass change (%s). If it is meant, call syncline.approve(%L); if the rows come back, the hold lifts by itself.',
                 string_agg(format('%s: %s', risk, n), ', ' ORDER BY n DESC, risk), s.name)
   INTO reason FROM (SELECT risk, count(*) AS n FROM syncline.record, unnest(risks) risk
-                    WHERE sync_id = s.id AND stage = 3 AND risk <> 'adopt' GROUP BY risk) r HAVING count(*) > 0;
+                    WHERE (SELECT syncline._any_in_stage(s.id, 3)) AND sync_id = s.id AND stage = 3 AND risk <> 'adopt' GROUP BY risk) r
+  HAVING count(*) > 0;
   state := CASE WHEN reason IS NULL THEN 'running' ELSE 'held' END;
   reason := coalesce(reason, CASE WHEN waiting THEN spent END, (
     SELECT format('process %s has held a snapshot for %s transactions. Vacuum cannot shrink our tables until it ends.', pid, age(backend_xmin))
@@ -157,7 +158,7 @@ END $$;
 CREATE FUNCTION syncline._status() RETURNS TABLE (
   sync text, state text, pending bigint, synced bigint, rejected bigint, done text, oldest_pending interval,
   eta interval, reason text
-) LANGUAGE sql SECURITY DEFINER
+) LANGUAGE sql SECURITY DEFINER SET enable_sort = off
 BEGIN ATOMIC
   SELECT s.name, t.state, n.pending, r.synced, r.rejected,
          floor(100.0 * (r.synced + r.rejected) / nullif(r.synced + r.rejected + n.pending, 0)) || '%',

@@ -135,6 +135,8 @@ void log_values(const Watch& watch, const Captured& values) {
   if (batch.rescan || std::string_view(batch.bytes).substr(batch.last) == bytes) return;
   if (bytes.size() > kMaxKeyBytes || pending.bytes + bytes.size() > kMemoryCap) return log_rescan(watch);
   const size_t start = batch.bytes.size();
+  // Doubling would hold two copies at once. Pages that are never written take no memory.
+  if (start > kMemoryCap / 16) batch.bytes.reserve(kMemoryCap);
   batch.bytes += bytes;
   batch.last = start;
   ++batch.keys;

@@ -2,6 +2,7 @@
 // share slots, and other processes move rows, so whoever follows a hint checks what it finds.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "pg/postgres.hpp"
@@ -24,9 +25,17 @@ class RowHint {
     hash_ ^= hash_ >> 32U;
   }
 
-  void set(ItemPointerData place) const { slot() = {place, tag()}; }
+  // The slot that was set longest ago makes room.
+  void set(ItemPointerData place) const {
+    Slot* own = own_or_last();
+    std::move_backward(bucket().data(), own, own + 1);
+    bucket().front() = {place, tag()};
+  }
   // Null if there is none.
-  const ItemPointerData* place() const { return slot().tag == tag() ? &slot().place : nullptr; }
+  const ItemPointerData* place() const {
+    const Slot* own = own_or_last();
+    return own->tag == tag() ? &own->place : nullptr;
+  }
 
  private:
   struct Slot {
@@ -34,10 +43,19 @@ class RowHint {
     uint16_t tag;
   };
 
+  // With one slot to a hash, a sixth of 100,000 keys would lose theirs. Under an old snapshot, the index then
+  // leads through every version of the row.
+  using Bucket = std::array<Slot, 8>;
+
   uint16_t tag() const { return static_cast<uint16_t>(hash_ >> 48U) | 1U; }
-  Slot& slot() const {
-    static std::array<Slot, size_t{1} << 19U> slots{};  // 4 MB, of which only the pages in use are resident
-    return slots[hash_ % slots.size()];
+  Bucket& bucket() const {
+    // 4 MB, of which only the pages in use are resident
+    alignas(sizeof(Bucket)) static std::array<Bucket, size_t{1} << 16U> buckets{};
+    return buckets[hash_ % buckets.size()];
+  }
+  Slot* own_or_last() const {
+    return std::find_if(bucket().data(), &bucket().back(),
+                        [&](const Slot& slot) { return slot.tag == tag(); });
   }
 
   uint64_t hash_;

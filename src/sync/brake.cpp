@@ -36,9 +36,7 @@ Names risks_of(const Binding& binding, const Record& record, const Remote& remot
 void apply_brake(Sync& sync) {
   if (!sync.gate) {
     sync.hints.gated = false;
-    if (!pg::sql_value<bool>("SELECT EXISTS (SELECT FROM syncline.record WHERE sync_id = $1 AND stage = 2)",
-                             {sync.id}))
-      return;
+    if (!pg::sql_value<bool>("SELECT syncline._any_in_stage($1::int, 2)", {sync.id})) return;
     // Part of the same transaction may still lie in the log; a full pass begun after now brings it in.
     sync.gate = now();
     sync.passes.full_wanted = true;

@@ -129,12 +129,13 @@ void Roster::reload_destinations() {
     const int id = *ids.insert(row[0].as<int>()).first;
     DestinationConfig config(id);
     const auto known = destinations.find(id);
+    const Time prune_at = now() + std::min<Duration>(config.history, 1min);
     if (known == destinations.end()) {
-      const Time prune_at = now() + std::min<Duration>(config.history, 1min);
       destinations[id] = {.destination = std::make_shared<Destination>(std::move(config)),
                           .prune_at = prune_at};
       continue;
     }
+    known->second.prune_at = std::min(known->second.prune_at, prune_at);  // `history` may be shorter now
     if (known->second.destination->config().version != config.version)
       for (auto& [sync_id, entry] : syncs)
         if (entry.sync.destination == known->second.destination) entry.sync.retry_now = true;

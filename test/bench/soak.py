@@ -36,51 +36,63 @@ def session_memory(db):
     )
 
 
-def run(db):
-    db.cluster.configure(autovacuum_naptime="5s")  # as the history's retention is, it is scaled to a run of minutes
+def one_round(db):
+    """From the commit. Not with `wait`, which holds a snapshot itself."""
+    db("UPDATE churn SET n = n + 1")
+    started = time.perf_counter()
+    while db.value(BUSY):
+        time.sleep(0.2)
+    return time.perf_counter() - started
+
+
+def held_snapshot(db):
+    one_round(db)  # with the first load
+    usual = statistics.mean(one_round(db) for _ in range(5))
+    with db.connect(autocommit=False) as holder:
+        holder.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        rounds, until = [], time.monotonic() + 300
+        while time.monotonic() < until:
+            rounds.append((one_round(db), time.monotonic()))
+    overall = usual / statistics.mean(took for took, _ in rounds)
+    late = usual / statistics.mean(took for took, ended in rounds if ended > until - 60)
+    report(
+        "Throughput in the fifth minute of a held snapshot",
+        f"{late:.0%}, after {len(rounds)} changes of each record; {overall:.0%} over all five",
+        f"{ROWS / usual:,.0f}/s without",
+        "80%",
+        late >= 0.8,
+    )
+
+
+def steady_churn(db):
+    """Retention and autovacuum are scaled to a run of minutes."""
+    db.cluster.configure(autovacuum_naptime="5s")
     db.cluster.restart()
+    db("""SELECT syncline.alter_destination('churn', options => '{"history": "10 s"}')""")
+    rounds = [(one_round(db), worker_megabytes(db), float(db.value(SIZE))) for _ in range(10)]
+    _, memory, sizes = zip(*rounds, strict=True)
+    report(
+        "Worker's memory after 200,000 and a million mixed outcomes",
+        f"{memory[1]:.1f} and {memory[-1]:.1f} MB",
+        "",
+        "flat",
+        memory[-1] < memory[1] + 2,
+    )
+    report(
+        "Our tables after 600,000 and a million",
+        f"{sizes[5]:.0f} and {sizes[-1]:.0f} MB",
+        "",
+        "level",
+        sizes[-1] < 1.2 * sizes[5],
+    )
+
+
+def run(db):
     with nginx(db.cluster.directory, **MIXED) as url:
-        start(db, "churn", url, ROWS)
-        db("""SELECT syncline.alter_destination('churn', options => '{"history": "10 s"}')""")
-
-        def one_round():
-            """From the commit. Not with `wait`, which holds a snapshot itself."""
-            db("UPDATE churn SET n = n + 1")
-            started = time.perf_counter()
-            while db.value(BUSY):
-                time.sleep(0.2)
-            return time.perf_counter() - started
-
-        rounds = [(one_round(), worker_megabytes(db), float(db.value(SIZE))) for _ in range(10)]
-        _, memory, sizes = zip(*rounds, strict=True)
-        report(
-            "Worker's memory after 200,000 and a million mixed outcomes",
-            f"{memory[1]:.1f} and {memory[-1]:.1f} MB",
-            "",
-            "flat",
-            memory[-1] < memory[1] + 2,
-        )
-        report(
-            "Our tables after 600,000 and a million",
-            f"{sizes[5]:.0f} and {sizes[-1]:.0f} MB",
-            "",
-            "level",
-            sizes[-1] < 1.2 * sizes[5],
-        )
-        usual = sum(took for took, *_ in rounds[5:]) / 5
-        with db.connect(autocommit=False) as holder:
-            holder.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-            held, until = [], time.monotonic() + 300
-            while time.monotonic() < until:
-                held.append((one_round(), time.monotonic()))
-        late = statistics.mean(took for took, ended in held if ended > until - 60)
-        report(
-            "Throughput in the fifth minute of a held snapshot",
-            f"{usual / late:.0%}, after {len(held)} changes of each record",
-            f"{ROWS / usual:,.0f}/s without",
-            "80%",
-            usual / late >= 0.8,
-        )
+        for part in held_snapshot, steady_churn:
+            db("DROP EXTENSION syncline; DROP TABLE IF EXISTS churn; CREATE EXTENSION syncline")
+            start(db, "churn", url, ROWS)
+            part(db)
 
     db("SELECT syncline.pause('churn')")
     session_memory(db)

@@ -6,7 +6,7 @@ import urllib.request
 
 import psycopg
 import pytest
-from conftest import phone, verbs
+from conftest import Site, phone, verbs
 from support.cluster import ROOT, eventually, free_port
 from vendors.server import Fault, Reply
 
@@ -149,6 +149,12 @@ def test_history_is_bounded_and_a_person_can_be_erased(site):
     assert ("Name1" in dump, phone(1) in dump, "Name2" in dump) == (False, False, True)
 
 
+def test_a_shorter_history_applies_at_once(site):
+    site.tables(1).start().do("UPDATE student SET program = 'CHEM'")
+    site.call("alter_destination", "sms", options={"history": "1 s"})
+    eventually(lambda: site.db("SELECT key, method FROM syncline.call") == [("1", "PUT")], 30)
+
+
 def test_check_destination_and_an_undefined_field(site):
     def check():
         return site.db(
@@ -220,6 +226,21 @@ def test_the_worker_shows_what_it_does(site):
             == 'rescanning "s"'
         )
     )
+
+
+def test_status_reads_few_records_after_a_vacuum_has_seen_none(db, hook):
+    db("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 200)")
+    db("SELECT syncline.create_destination('sms', 'webhook', %s)", hook.url)
+    Site(db, hook).start("t")
+    db("""ALTER TABLE syncline.record SET (autovacuum_enabled = off);
+          UPDATE syncline.record SET stage = 4; UPDATE syncline.record SET stage = NULL;
+          REINDEX INDEX syncline.record_pkey;  -- the queue's index is now the taller, as it is after a large load
+          UPDATE pg_class SET reltuples = 0, relpages = 10 WHERE relname ~ '^record(_pkey|_queue)?$'""")
+    db("SELECT pg_stat_force_next_flush()")
+    db("BEGIN; TABLE syncline.status")
+    read = db.value("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'record'")
+    db("COMMIT")
+    assert read < 100
 
 
 def test_status_fits_a_terminal(site):
