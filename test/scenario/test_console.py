@@ -232,10 +232,10 @@ def test_status_reads_few_records_after_a_vacuum_has_seen_none(db, hook):
     db("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 200)")
     db("SELECT syncline.create_destination('sms', 'webhook', %s)", hook.url)
     Site(db, hook).start("t")
-    db("""ALTER TABLE syncline.record SET (autovacuum_enabled = off);
-          UPDATE syncline.record SET stage = 4; UPDATE syncline.record SET stage = NULL;
-          REINDEX INDEX syncline.record_pkey;  -- the queue's index is now the taller, as it is after a large load
-          UPDATE pg_class SET reltuples = 0, relpages = 10 WHERE relname ~ '^record(_pkey|_queue)?$'""")
+    db("ALTER TABLE syncline.record SET (autovacuum_enabled = off)")
+    db("UPDATE syncline.record SET stage = 4; UPDATE syncline.record SET stage = NULL")
+    db("REINDEX INDEX syncline.record_pkey")  # the queue's index is now the taller, as it is after a large load
+    db("UPDATE pg_class SET reltuples = 0, relpages = 10 WHERE relname ~ '^record(_pkey|_queue)?$'")
     db("SELECT pg_stat_force_next_flush()")
     db("BEGIN; TABLE syncline.status")
     read = db.value("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'record'")
